@@ -1,0 +1,100 @@
+//! Each engine turns its wire format into the same few events and commands.
+//!
+//! An engine here does no process handling: the supervisor starts what [`Engine::connect`] describes, writes
+//! the lines that the [`Protocol`] asks for, and feeds it the lines that come back.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use crate::model::{Access, Account, Agent, Env, Event, Failure, McpMode, Result, RunOptions, Tier};
+
+/// What depute knows about one agent CLI. `env` is the caller's, with the profile's `NAME=VALUE` entries set.
+pub trait Engine: Sync {
+    /// The program, for a profile that names no `command`.
+    fn command(&self) -> Result<Vec<String>>;
+    /// The engine's own alias for a tier, if it has one.
+    fn tier(&self, tier: Tier) -> Option<&'static str>;
+    /// The model that the engine's own settings choose, where a dollar cap needs it for the price.
+    fn configured_model(&self, env: &Env) -> Option<String>;
+    fn reports(&self) -> Reports;
+    /// Refuses, before anything is spent, an option that this engine cannot honour.
+    fn check(&self, agent: &Agent, options: &RunOptions, confined: bool) -> Result<()>;
+    fn account(&self, env: &Env) -> Account;
+    /// The directories that it must be able to write.
+    fn state_dirs(&self, env: &Env) -> Vec<PathBuf>;
+    /// The names among `secrets` that are this engine's own.
+    fn own_secrets<'a>(&self, env: &Env, secrets: &[&'a str]) -> Vec<&'a str>;
+    fn connect(&self, launch: Launch<'_>) -> Result<Connection>;
+}
+
+/// What an engine tells of its spend in mid-turn, which decides the caps that it can take.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reports {
+    Nothing,
+    Tokens,
+    TokensAndCost,
+}
+
+/// All that one engine process is started with.
+pub struct Launch<'a> {
+    pub agent: &'a Agent,
+    /// The child's environment, already filtered.
+    pub env: &'a Env,
+    pub workdir: &'a Path,
+    /// The run's private TMPDIR, which the engine can write.
+    pub scratch: &'a Path,
+    pub access: Access,
+    /// Whether the kernel confines the process. If not, read-only rests on the engine's own settings.
+    pub confined: bool,
+    pub ask: bool,
+    pub mcp: McpMode,
+    pub system_prompt: Option<&'a str>,
+    pub schema: Option<&'a Value>,
+    /// Whether a spend cap applies, so that all spend must be seen.
+    pub capped: bool,
+    /// The conversation to continue.
+    pub resume: Option<&'a str>,
+    /// Takes lines from a second channel, on any thread. They are logged and come back through `receive`.
+    pub side: Arc<dyn Fn(Vec<u8>) + Send + Sync>,
+}
+
+pub struct Connection {
+    pub argv: Vec<String>,
+    /// The whole environment of the process.
+    pub env: Env,
+    pub protocol: Box<dyn Protocol>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Command {
+    /// Starts a turn. Sent after `Ready`, and again only after `TurnEnd`.
+    Prompt(String),
+    /// Adds to the current turn, if `Ready` said `steerable`. `Delivered` follows once the model has it. A
+    /// message that is not `Delivered` by `TurnEnd` must never reach the model: the supervisor sends it again.
+    Steer { id: String, text: String },
+    /// Ends the turn and its running command. `TurnEnd` follows, with or without a failure.
+    Cancel,
+    /// Answers a `Permission`.
+    Decide { id: String, allow: bool, reason: Option<String> },
+}
+
+/// What a protocol wants done.
+#[derive(Debug, Default)]
+pub struct Output {
+    /// For the engine's standard input, without the newline.
+    pub lines: Vec<String>,
+    pub events: Vec<Event>,
+}
+
+/// One engine process's conversation. A failed handshake is a `TurnEnd` with a failure, before `Ready`.
+pub trait Protocol {
+    fn open(&mut self, out: &mut Output);
+    fn command(&mut self, command: Command, out: &mut Output);
+    /// Takes one line, which may be anything at all.
+    fn receive(&mut self, line: &[u8], out: &mut Output);
+    /// The process has ended, in or out of a turn. Reports any spend not yet reported, and says why it
+    /// ended if the end of its standard error shows more than a crash.
+    fn exited(&mut self, stderr: &str, out: &mut Output) -> Option<Failure>;
+}

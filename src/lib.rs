@@ -1,0 +1,9 @@
+//! depute hands work to coding agents and brings back evidence.
+//!
+//! The library exists for the `depute` binary and its tests; it is not a stable API.
+//! ARCHITECTURE.md has the code map and the order in which modules may import each other.
+
+pub mod engine;
+pub mod git;
+pub mod model;
+pub mod os;

@@ -1,0 +1,24 @@
+//! Plain types shared by every layer. Nothing here does I/O.
+
+mod config;
+mod env;
+mod error;
+mod event;
+mod options;
+mod record;
+mod review;
+mod span;
+mod spec;
+pub mod text;
+
+pub use config::{Config, EngineSettings, Price, Profile};
+pub use env::Env;
+pub use error::{Because, Error, ErrorKind, Result};
+pub use event::{Event, Failure, LogLine, Request, Spend, ToolKind, TurnCause};
+pub use options::{Access, McpMode, Role, RunOptions, Split, Tier, check_name};
+pub use record::{
+    Changes, Delivery, FailureClass, Kind, Limits, Phase, Queue, Receipt, Record, Status, Usage, Verify, VerifyStatus,
+};
+pub use review::{Finding, Gate, Review, Severity, Verdict};
+pub use span::Span;
+pub use spec::{Account, Agent, EngineKind, Spec};

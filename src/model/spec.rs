@@ -1,0 +1,82 @@
+//! What a run is, once every layer of options has been resolved. It is stored with the run, so it holds no secret.
+
+use std::collections::BTreeMap;
+use std::fmt::{self, Display};
+use std::path::PathBuf;
+
+use clap::ValueEnum;
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer, Serialize, de};
+use serde_json::Value;
+
+use super::options::words;
+use super::{Access, Price, RunOptions};
+
+words!(EngineKind { Claude, Codex, Opencode, Gemini, Acp, Scripted });
+
+/// Who pays, and where the engine keeps its conversations. A run never switches either.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Account {
+    /// For people: "the API key in ANTHROPIC_API_KEY", "your claude login".
+    pub billing: String,
+    pub state_dir: Option<PathBuf>,
+}
+
+/// The engine's side of a run: everything that changes when a fallback takes over.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Agent {
+    pub profile: String,
+    pub engine: EngineKind,
+    /// The program and its first arguments; never empty.
+    pub command: Vec<String>,
+    pub launcher: Vec<String>,
+    pub model: Option<String>,
+    pub effort: Option<String>,
+    pub args: Vec<String>,
+    /// `NAME` or `NAME=VALUE`, as `--env` takes them.
+    pub env: Vec<String>,
+    pub account: Account,
+    pub max_running: Option<u32>,
+}
+
+impl Agent {
+    /// What a rate limit pauses: one engine's one account.
+    pub fn account_key(&self) -> String {
+        let Account { billing, state_dir } = &self.account;
+        let place = state_dir.as_ref().map_or(self.profile.clone(), |dir| dir.display().to_string());
+        format!("{billing}, {place}")
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Spec {
+    /// Random, and never reused as names are. It marks the run's processes and names its TMPDIR.
+    pub token: String,
+    pub agent: Agent,
+    pub fallback: Option<Agent>,
+    pub judge: Option<Agent>,
+    /// The merged options, with paths made absolute. The engine's own are in `agent`.
+    pub options: RunOptions,
+    pub access: Access,
+    /// The caller's directory. A run in a checkout works in the same subdirectory of that.
+    pub cwd: PathBuf,
+    /// The commit that a checkout starts from.
+    pub base: Option<String>,
+    /// The content of `--schema`.
+    pub schema: Option<Value>,
+    pub prices: BTreeMap<String, Price>,
+    /// Every ledger that the run is charged to.
+    pub ledgers: Vec<String>,
+    pub max_running: u32,
+    /// The runs above this one, nearest last.
+    pub ancestors: Vec<String>,
+    /// How many levels of children this run may start.
+    pub nesting: u32,
+}
+
+impl Spec {
+    pub fn is_capped(&self) -> bool {
+        let RunOptions { budget_usd, max_tokens, max_turns, .. } = &self.options;
+        budget_usd.is_some() || max_tokens.is_some() || max_turns.is_some() || !self.ledgers.is_empty()
+    }
+}

@@ -1,0 +1,8 @@
+//! The operating system: files, locks, sockets, process trees and confinement.
+
+pub mod confine;
+pub mod detach;
+pub mod files;
+pub mod process;
+pub mod socket;
+pub mod writable;
