@@ -3,6 +3,8 @@
 //! An engine here does no process handling: the supervisor starts what [`Engine::connect`] describes, writes
 //! the lines that the [`Protocol`] asks for, and feeds it the lines that come back.
 
+pub mod scripted;
+
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
