@@ -3,14 +3,35 @@
 //! An engine here does no process handling: the supervisor starts what [`Engine::connect`] describes, writes
 //! the lines that the [`Protocol`] asks for, and feeds it the lines that come back.
 
+mod claude;
+mod codex;
+pub mod environment;
+pub mod failure;
+pub mod rpc;
 pub mod scripted;
+#[cfg(test)]
+mod testing;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde_json::Value;
 
-use crate::model::{Access, Account, Agent, Env, Event, Failure, McpMode, Result, RunOptions, Tier};
+use crate::model::{Access, Account, Agent, EngineKind, Env, Event, Failure, McpMode, Result, RunOptions, Tier, text};
+use crate::os::files;
+
+pub fn of(kind: EngineKind) -> &'static dyn Engine {
+    match kind {
+        EngineKind::Claude => &claude::Claude,
+        EngineKind::Codex => &codex::Codex,
+        EngineKind::Opencode | EngineKind::Gemini | EngineKind::Acp | EngineKind::Scripted => unimplemented!(),
+    }
+}
+
+/// One of an engine's own settings files. A missing or unreadable one is the engine's to complain of.
+fn settings_text(path: Option<PathBuf>) -> String {
+    path.and_then(|path| files::read_text(&path, 16 << 20).ok()).unwrap_or_default()
+}
 
 /// What depute knows about one agent CLI. `env` is the caller's, with the profile's `NAME=VALUE` entries set.
 pub trait Engine: Sync {
@@ -88,6 +109,25 @@ pub struct Output {
     /// For the engine's standard input, without the newline.
     pub lines: Vec<String>,
     pub events: Vec<Event>,
+}
+
+impl Output {
+    pub fn send(&mut self, message: &Value) {
+        self.lines.push(message.to_string());
+    }
+
+    pub fn note(&mut self, note: &str) {
+        self.events.push(Event::Note { text: text::one_line(note, 400) });
+    }
+
+    pub fn tool_end(&mut self, id: &str, ok: bool, output: &str) {
+        self.events.push(Event::ToolEnd { id: id.to_owned(), ok, output: text::tail(output, 2000).to_owned() });
+    }
+
+    /// Ends the turn, or the handshake, with no answer.
+    pub fn fail(&mut self, failure: Failure) {
+        self.events.push(Event::TurnEnd { answer: None, structured: None, failure: Some(failure) });
+    }
 }
 
 /// One engine process's conversation. A failed handshake is a `TurnEnd` with a failure, before `Ready`.
