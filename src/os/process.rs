@@ -37,7 +37,11 @@ impl Process {
     }
 
     pub fn has_token(&self, token: &str) -> bool {
-        let entry = format!("{TOKEN_VARIABLE}={token}");
+        self.has_variable(TOKEN_VARIABLE, token)
+    }
+
+    pub fn has_variable(&self, name: &str, value: &str) -> bool {
+        let entry = format!("{name}={value}");
         table::environment(self.pid).iter().any(|other| *other == *entry)
     }
 

@@ -1,0 +1,5 @@
+//! depute as its users meet it: the built binary, real git and the real agent CLIs, with a scripted model.
+
+pub mod support;
+
+mod rig;
