@@ -1,4 +1,29 @@
 //! Every git call.
+//!
+//! A [`Workspace`] is where one run works: the caller's directory, or a private checkout that borrows the caller's
+//! objects. Nothing here changes the caller's index, stash or files, except to land a finished merge.
+
+mod checkout;
+mod clone;
+mod command;
+mod copy;
+mod diff;
+mod in_place;
+mod merge;
+mod place;
+mod repo;
+mod settings;
+mod snapshot;
+mod status;
+mod strays;
+mod transfer;
+mod workspace;
+
+pub use diff::{Diff, DiffStyle};
+pub use merge::{Integration, integrate};
+pub use place::{Place, check_place};
+pub use repo::{Repo, branch_of};
+pub use workspace::{Evidence, Site, Workspace, checkout_workdir};
 
 /// Variables that point git at one repository, as set inside a hook or an alias. They reach neither a child nor
 /// depute's own git calls. This is `git rev-parse --local-env-vars` without the caller's `-c` settings.

@@ -1,0 +1,267 @@
+//! A run's private checkout: making it, committing what the child left, and bringing its commits to the parent.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::clone::clone;
+use super::command::{Git, both, shown};
+use super::copy::{self, Copier, Includes};
+use super::repo::{below, branch_ref};
+use super::status::{Change, Status};
+use super::strays::Strays;
+use super::{Diff, Evidence, Repo, Site, branch_of};
+use crate::model::{Because, Error, Result, text};
+use crate::os::files::{create_private_dir, write_atomic};
+
+/// Git tries every pattern on every new file, so a long list would slow the child down.
+const MOST_EXCLUDED_STRAYS: usize = 1000;
+const EXCLUDES_HEADING: &str = "# Not the work of the child, as listed by depute:\n";
+const EXCLUDES_END: &str = "# End of that list.\n";
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Progress {
+    /// The commit that was last brought to the parent.
+    pub published: Option<String>,
+    begun: bool,
+    copied: Vec<String>,
+    strays: Strays,
+}
+
+pub(super) struct Checkout {
+    pub name: String,
+    pub base: String,
+    pub repo: Repo,
+    pub parent: Git,
+    /// Confined, because the child controls the checkout's configuration.
+    pub git: Git,
+    pub scratch: PathBuf,
+    pub progress: Progress,
+    pub warnings: Vec<String>,
+}
+
+impl Checkout {
+    /// Makes the checkout under another name. `install` then gives it its own, so that none is ever seen half made.
+    pub fn prepare(&mut self, site: Site) -> Result<()> {
+        let draft = self.draft();
+        if draft.exists() {
+            fs::remove_dir_all(&draft).or_fail(format_args!("cannot remove {}", draft.display()))?;
+        }
+        let (copied, warnings) = fill(&self.repo, &self.parent, &draft, &self.base, site)?;
+        self.progress = Progress { copied, ..Progress::default() };
+        self.warnings.extend(warnings);
+        let branch = branch_ref(&self.name);
+        let created = self.parent.call(&["update-ref", "-m", "depute: start", &branch, &self.base, ""]).run();
+        if created.is_err() && self.parent.find_commit(&branch)?.as_ref() != Some(&self.base) {
+            return created;
+        }
+        Ok(())
+    }
+
+    pub fn install(&self) -> Result<()> {
+        fs::rename(self.draft(), &self.git.top).or_fail(format_args!("cannot create {}", self.git.top.display()))?;
+        self.write_excludes()
+    }
+
+    fn draft(&self) -> PathBuf {
+        self.git.top.with_extension("new")
+    }
+
+    pub fn begin(&mut self, after_setup: bool) -> Result<()> {
+        if std::mem::replace(&mut self.progress.begun, true) {
+            return self.follow_branch();
+        }
+        if after_setup {
+            for (module, git) in self.modules()? {
+                for entry in self.status(&module, &git)?.entries {
+                    self.progress.strays.add(&self.git.top, &module.join(entry.path));
+                }
+            }
+            self.write_excludes()?;
+        }
+        Ok(())
+    }
+
+    /// Takes in commits that the user has added to the branch since the last turn.
+    fn follow_branch(&mut self) -> Result<()> {
+        let tip = self.parent.find_commit(&branch_ref(&self.name))?;
+        if let Some(tip) = tip.filter(|tip| tip != self.published())
+            && self.git.call(&["merge", "-q", "--ff-only", "--no-autostash", &tip]).run().is_ok()
+        {
+            self.progress.published = Some(tip);
+        }
+        Ok(())
+    }
+
+    pub fn published(&self) -> &str {
+        self.progress.published.as_deref().unwrap_or(&self.base)
+    }
+
+    pub fn measure(&mut self) -> Result<Evidence> {
+        self.forget_changed_strays()?;
+        // Innermost first: a submodule's new commit is a change in the repository around it.
+        for (module, git) in self.modules()?.into_iter().rev() {
+            self.commit_leftovers(&module, &git)?;
+            if git.top != self.git.top {
+                self.publish_submodule(&module, &git)?;
+            }
+        }
+        let ids = self.git.call(&["rev-parse", "HEAD", "HEAD^{tree}", &format!("{}^{{tree}}", self.base)]).text()?;
+        let [head, tree, base_tree] = ids.lines().collect::<Vec<_>>()[..] else {
+            return Err(Error::bug(format!("git rev-parse printed {ids}")));
+        };
+        let (git, base) = (self.git.clone(), self.base.clone());
+        let count = || Diff::new(&git, base_tree, tree, git.count_commits(Some(&base), Some(head))?).changes();
+        let (changes, ()) = both(count, || self.publish(head))?;
+        Ok(Evidence { changes, tree: tree.to_owned() })
+    }
+
+    pub fn content(&mut self) -> Result<String> {
+        self.forget_changed_strays()?;
+        Ok(self.git.content(&self.status(Path::new(""), &self.git)?, &self.scratch)?.tree)
+    }
+
+    pub fn verified(&mut self, evidence: &Evidence) -> Result<Vec<String>> {
+        self.progress.strays.accept_changes(&self.git.top);
+        let mut changed = Vec::new();
+        for (module, git) in self.modules()? {
+            let status = self.status(&module, &git)?;
+            if git.top == self.git.top && status.head.as_deref() != Some(self.published()) {
+                changed.extend(git.changed_paths(&evidence.tree, "HEAD")?);
+            }
+            for entry in status.entries {
+                if entry.is_new() {
+                    self.progress.strays.add(&self.git.top, &module.join(entry.path));
+                } else {
+                    changed.push(module.join(entry.path));
+                }
+            }
+        }
+        self.write_excludes()?;
+        Ok(changed.iter().map(|path| shown(path)).collect())
+    }
+
+    /// The checkout against its base, uncommitted work included.
+    pub fn diff(&self) -> Result<Diff> {
+        let mut strays = self.progress.strays.clone();
+        strays.forget_changed(&self.git.top);
+        let mut status = self.git.status()?;
+        self.drop_foreign(&mut status, Path::new(""), &strays);
+        let commits = self.git.count_commits(Some(&self.base), status.head.as_deref())?;
+        let git = self.git.writing_to(&self.scratch, &[self.git.top.join(".git/objects")])?;
+        Ok(Diff::new(&git, &git.tree_of(Some(&self.base))?, &git.content(&status, &self.scratch)?.tree, commits))
+    }
+
+    /// The checkout and its submodules, outermost first, each with its path from the top level.
+    pub fn modules(&self) -> Result<Vec<(PathBuf, Git)>> {
+        let paths = [PathBuf::new()].into_iter().chain(self.git.submodules()?);
+        Ok(paths.map(|path| (path.clone(), self.git.at(&below(&self.git.top, &path)))).collect())
+    }
+
+    /// The child's uncommitted work in one module.
+    pub fn status(&self, module: &Path, git: &Git) -> Result<Status> {
+        let mut status = git.status()?;
+        self.drop_foreign(&mut status, module, &self.progress.strays);
+        Ok(status)
+    }
+
+    fn drop_foreign(&self, status: &mut Status, module: &Path, strays: &Strays) {
+        let copied = |path: PathBuf| self.progress.copied.iter().any(|copy| path.starts_with(copy));
+        status.entries.retain(|e| !(strays.cover(module, e) || e.is_new() && copied(module.join(&e.path))));
+    }
+
+    fn commit_leftovers(&mut self, module: &Path, git: &Git) -> Result<()> {
+        let status = self.status(module, git)?;
+        let Some(repo) = Repo::at(&git.top).filter(|_| !status.entries.is_empty()) else { return Ok(()) };
+        // The turn is over, so a lock can only be that of a git that was killed.
+        let _ = fs::remove_file(repo.git_dir.join("index.lock"));
+        let mut left_out = git.stage(&status.entries)?;
+        let nested = status.entries.iter().filter(|entry| entry.change == Change::Nested);
+        left_out.extend(nested.map(|entry| shown(&entry.path)).filter(|path| !left_out.contains(path)).collect::<Vec<_>>());
+        if !left_out.is_empty() {
+            let (paths, branch) = (text::some_of(&left_out, 5), branch_of(&self.name));
+            self.warnings.push(format!("{branch} lacks the content of {paths}: unreadable, or a repository of its own"));
+        }
+        let message = format!("Commit the work of {}", self.name);
+        // It exits with 1 if what was staged comes to no change.
+        git.call(&["commit", "-q", "--no-verify", "--no-gpg-sign", "--no-status", "-m", &message]).verdict().map(drop)
+    }
+
+    fn publish(&mut self, head: &str) -> Result<()> {
+        if head == self.published() {
+            return Ok(());
+        }
+        let branch = branch_ref(&self.name);
+        let find = || self.parent.call(&["for-each-ref", "--format=%(objectname) %(worktreepath)", &branch]).text();
+        let (found, ()) = both(find, || self.git.send(&self.parent, &[head], &[&self.base]))?;
+        let (tip, checked_out) = found.split_once(' ').unwrap_or((&found, ""));
+        let name = branch_of(&self.name);
+        if !checked_out.is_empty() && tip != head {
+            self.warnings.push(format!("{name} was not moved to {head}, because it is checked out in {checked_out}"));
+            return Ok(());
+        }
+        if !tip.is_empty() && tip != self.published() && !self.parent.is_ancestor(tip, head)? {
+            let saved = self.parent.save_snapshot(&self.name, "branch", tip)?;
+            self.warnings.push(format!("{name} had commits that are not the child's; they are saved as {saved}"));
+        }
+        self.parent.call(&["update-ref", "-m", "depute: turn", &branch, head, tip]).run()?;
+        self.progress.published = Some(head.to_owned());
+        Ok(())
+    }
+
+    /// The parent's submodule gets a branch of the same name, since the run's commits link to what is on it.
+    fn publish_submodule(&self, module: &Path, git: &Git) -> Result<()> {
+        let Some(source) = Repo::at(&self.repo.top.join(module)) else { return Ok(()) };
+        let (parent, first) = (self.parent.at(&source.top), git.first_refs());
+        let Some(head) = git.find_commit("HEAD")?.filter(|head| !first.contains(head)) else { return Ok(()) };
+        git.send(&parent, &[&head], &first.iter().map(String::as_str).collect::<Vec<_>>())?;
+        parent.call(&["update-ref", "-m", "depute: turn", &branch_ref(&self.name), &head]).run()
+    }
+
+    fn forget_changed_strays(&mut self) -> Result<()> {
+        let before = self.progress.strays.paths().len();
+        self.progress.strays.forget_changed(&self.git.top);
+        if self.progress.strays.paths().len() == before { Ok(()) } else { self.write_excludes() }
+    }
+
+    /// Keeps the child's own `git add -A` from taking copies and strays.
+    fn write_excludes(&self) -> Result<()> {
+        let file = self.git.top.join(".git/info/exclude");
+        let present = String::from_utf8_lossy(&fs::read(&file).unwrap_or_default()).into_owned();
+        let Progress { copied, strays, .. } = &self.progress;
+        let paths = copied.iter().map(String::as_str).chain(strays.paths().take(MOST_EXCLUDED_STRAYS));
+        let patterns: String = paths.filter(|path| !path.contains(['\n', '\r'])).map(exact_pattern).collect();
+        let (before, rest) = present.split_once(EXCLUDES_HEADING).unwrap_or((&present, ""));
+        if patterns.is_empty() && rest.is_empty() {
+            return Ok(());
+        }
+        let after = rest.split_once(EXCLUDES_END).map_or("", |(_, after)| after);
+        write_atomic(&file, format!("{}\n{EXCLUDES_HEADING}{patterns}{EXCLUDES_END}{after}", before.trim_end_matches('\n')).as_bytes())
+    }
+}
+
+fn exact_pattern(path: &str) -> String {
+    let escaped = path.chars().flat_map(|c| "\\*?[ ".contains(c).then_some('\\').into_iter().chain([c]));
+    format!("/{}\n", escaped.collect::<String>())
+}
+
+/// Makes `top` a checkout of `commit` with the run's copies. Returns the copied paths and warnings.
+pub(super) fn fill(repo: &Repo, git: &Git, top: &Path, commit: &str, site: Site) -> Result<(Vec<String>, Vec<String>)> {
+    create_private_dir(top).or_fail(format_args!("cannot create {}", top.display()))?;
+    let mut warnings = clone(repo, git, top, &branch_ref(site.name), commit)?;
+    let Site { spec, env, .. } = site;
+    let typed = spec.options.copy.iter().map(|typed| copy::locate(repo, &spec.cwd, typed, env));
+    let mut paths = typed.collect::<Result<Vec<_>>>()?;
+    let includes = Includes::read(&repo.top)?;
+    if !includes.is_empty() {
+        paths.extend(includes.select(&repo.top, &git.status_with_ignored()?.ignored));
+    }
+    let mut copier = Copier::new(&repo.top, top);
+    paths.iter().try_for_each(|path| copier.copy(path))?;
+    warnings.append(&mut copier.warnings);
+    // The caller's directory may hold no tracked file.
+    let workdir = top.join(repo.prefix(&spec.cwd));
+    fs::create_dir_all(&workdir).or_fail(format_args!("cannot create {}", workdir.display()))?;
+    Ok((copier.created.iter().map(|path| shown(path)).collect(), warnings))
+}

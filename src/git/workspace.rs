@@ -1,0 +1,240 @@
+//! Where one run works, and the evidence of what it changed there.
+
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::checkout::{Checkout, Progress};
+use super::in_place::{Baseline, InPlace};
+use super::repo::below;
+use super::{Diff, Repo, branch_of};
+use crate::model::{Access, Because, Changes, Env, Error, Result, Spec};
+use crate::os::confine::Confinement;
+use crate::os::files::{create_private_dir, read_json, write_json};
+
+const CHECKOUT_DIR: &str = "checkout";
+const EVIDENCE_DIR: &str = "evidence";
+const STATE_FILE: &str = "workspace.json";
+const STATE_VERSION: u32 = 1;
+
+#[derive(Clone, Copy)]
+pub struct Site<'a> {
+    pub name: &'a str,
+    pub run_dir: &'a Path,
+    pub spec: &'a Spec,
+    pub env: &'a Env,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Evidence {
+    pub changes: Changes,
+    /// The git tree of the content that was measured.
+    pub tree: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+struct State {
+    version: u32,
+    in_place: Option<Baseline>,
+    checkout: Option<Progress>,
+}
+
+pub(super) enum Kind {
+    OutsideGit,
+    InPlace(Repo, Box<InPlace>),
+    Checkout(Box<Checkout>),
+}
+
+pub struct Workspace {
+    pub(super) kind: Kind,
+    workdir: PathBuf,
+    run_dir: PathBuf,
+    has_setup: bool,
+    saved: State,
+}
+
+/// Where a run with `--worktree` will work. It creates nothing.
+pub fn checkout_workdir(run_dir: &Path, repo: &Repo, cwd: &Path) -> PathBuf {
+    below(&run_dir.join(CHECKOUT_DIR), &repo.prefix(cwd))
+}
+
+impl Workspace {
+    /// The run's workspace. The first call for a run with `--worktree` makes its checkout.
+    pub fn open(site: Site) -> Result<Self> {
+        let mut workspace = Self::load(site)?;
+        if let Kind::Checkout(checkout) = &mut workspace.kind
+            && !checkout.git.top.exists()
+        {
+            if checkout.progress.published.is_some() {
+                let gone = Error::failed(format!("the checkout {} has been deleted", checkout.git.top.display()));
+                return Err(gone.hint(format!("start a new run with --worktree --base {}", branch_of(site.name))));
+            }
+            checkout.prepare(site)?;
+            workspace.save()?;
+            if let Kind::Checkout(checkout) = &workspace.kind {
+                checkout.install()?;
+            }
+        }
+        Ok(workspace)
+    }
+
+    /// The workspace as it is, for a command that only looks: it makes no checkout.
+    pub fn load(site: Site) -> Result<Self> {
+        let Site { name, run_dir, spec, env } = site;
+        let file = run_dir.join(STATE_FILE);
+        let saved = if file.exists() { read_json(&file)? } else { State { version: STATE_VERSION, ..State::default() } };
+        if saved.version != STATE_VERSION {
+            return Err(Error::refused(format!("{} is from another version of depute", file.display())).hint("upgrade"));
+        }
+        let real_dir = create_private_dir(run_dir).and_then(|()| run_dir.canonicalize());
+        let real_dir = real_dir.or_fail(format_args!("cannot use {}", run_dir.display()))?;
+        let evidence = real_dir.join(EVIDENCE_DIR);
+        // The caller's subdirectory may be gone, after a switch of branches or by the child's hand.
+        let near = spec.cwd.ancestors().find(|dir| dir.is_dir()).unwrap_or(&spec.cwd);
+        let mut workdir = spec.cwd.clone();
+        let kind = if spec.options.in_checkout() {
+            let repo = Repo::require(near, env, "a run with --worktree")?;
+            workdir = checkout_workdir(run_dir, &repo, &spec.cwd);
+            let parent = repo.git(env)?;
+            Kind::Checkout(Box::new(Checkout {
+                name: name.to_owned(),
+                base: spec.base.clone().ok_or_else(|| Error::bug("a run with a checkout has no base"))?,
+                git: parent.at(&real_dir.join(CHECKOUT_DIR)),
+                repo,
+                parent,
+                scratch: evidence,
+                progress: saved.checkout.clone().unwrap_or_default(),
+                warnings: Vec::new(),
+            }))
+        } else if let Some(repo) = Repo::discover(near, env)? {
+            let mut git = repo.git(env)?;
+            if spec.access == Access::ReadOnly {
+                // LFS stores each file that git reads through it, and here it may not write the repository.
+                git = git.with_setting("lfs.storage", evidence.join("lfs"));
+            }
+            let in_place = InPlace::new(&repo, git, &evidence, saved.in_place.clone());
+            Kind::InPlace(repo, Box::new(in_place))
+        } else {
+            Kind::OutsideGit
+        };
+        Ok(Self { kind, workdir, run_dir: real_dir, has_setup: spec.options.setup.is_some(), saved })
+    }
+
+    pub fn workdir(&self) -> &Path {
+        &self.workdir
+    }
+
+    pub fn branch(&self) -> Option<String> {
+        match &self.kind {
+            Kind::Checkout(checkout) => Some(branch_of(&checkout.name)),
+            _ => None,
+        }
+    }
+
+    /// What a child with `workspace` access may write here.
+    pub fn writable(&self) -> Vec<PathBuf> {
+        match &self.kind {
+            Kind::OutsideGit => vec![self.workdir.clone()],
+            Kind::InPlace(repo, _) => vec![repo.top.clone(), repo.git_dir.clone(), repo.common_dir.clone()],
+            Kind::Checkout(checkout) => vec![checkout.git.top.clone()],
+        }
+    }
+
+    pub fn take_warnings(&mut self) -> Vec<String> {
+        match &mut self.kind {
+            Kind::OutsideGit => Vec::new(),
+            Kind::InPlace(_, in_place) => std::mem::take(&mut in_place.warnings),
+            Kind::Checkout(checkout) => std::mem::take(&mut checkout.warnings),
+        }
+    }
+
+    /// Confines depute's own git calls as the child is confined, since the child can configure what they run.
+    pub fn confine(&mut self, mut confinement: Confinement) {
+        let evidence = self.run_dir.join(EVIDENCE_DIR);
+        if let Confinement::Writable(paths) = &mut confinement {
+            // If it cannot be made, the first write to it says so.
+            let _ = create_private_dir(&evidence);
+            paths.extend([evidence, "/dev/null".into()]);
+            if let Kind::Checkout(checkout) = &self.kind {
+                paths.push(checkout.git.top.clone());
+            }
+        }
+        match &mut self.kind {
+            Kind::OutsideGit => {}
+            Kind::InPlace(_, in_place) => in_place.git = in_place.git.confined(confinement),
+            Kind::Checkout(checkout) => checkout.git = checkout.git.confined(confinement),
+        }
+    }
+
+    /// Takes the baseline: what is here now is not the child's, unless a lost supervisor's child left it.
+    pub fn begin(&mut self) -> Result<()> {
+        match &mut self.kind {
+            Kind::OutsideGit => {}
+            Kind::InPlace(_, in_place) => in_place.begin()?,
+            Kind::Checkout(checkout) => checkout.begin(self.has_setup)?,
+        }
+        self.save()
+    }
+
+    /// What the run has changed so far. In a checkout it commits leftovers and moves the run's branch.
+    pub fn measure(&mut self) -> Result<Option<Evidence>> {
+        let evidence = match &mut self.kind {
+            Kind::OutsideGit => return Ok(None),
+            Kind::InPlace(_, in_place) => in_place.measure(),
+            Kind::Checkout(checkout) => checkout.measure(),
+        };
+        self.save()?;
+        evidence.map(Some)
+    }
+
+    /// The tree of the present content. It commits nothing.
+    pub fn content(&mut self) -> Result<Option<String>> {
+        match &mut self.kind {
+            Kind::OutsideGit => Ok(None),
+            Kind::InPlace(_, in_place) => in_place.content().map(Some),
+            Kind::Checkout(checkout) => checkout.content().map(Some),
+        }
+    }
+
+    /// Call it after a verify command, passed or not. It returns the measured files that the command changed, and
+    /// remembers the new files that it left as not the child's.
+    pub fn verified(&mut self, evidence: &Evidence) -> Result<Vec<String>> {
+        let changed = match &mut self.kind {
+            Kind::OutsideGit => Vec::new(),
+            Kind::InPlace(_, in_place) => in_place.verified(evidence)?,
+            Kind::Checkout(checkout) => checkout.verified(evidence)?,
+        };
+        self.save().map(|()| changed)
+    }
+
+    /// Call it when the run finishes, after its last `measure`: later edits are the user's.
+    pub fn end(&mut self) -> Result<()> {
+        if let Kind::InPlace(_, in_place) = &mut self.kind {
+            in_place.baseline.iter_mut().for_each(|baseline| baseline.open = false);
+        }
+        self.save()
+    }
+
+    /// The run's exact change; none outside git or before it has begun. It is safe while the run works.
+    pub fn diff(&mut self) -> Result<Option<Diff>> {
+        match &mut self.kind {
+            Kind::InPlace(_, in_place) if in_place.baseline.is_some() => in_place.diff().map(Some),
+            Kind::Checkout(checkout) if checkout.git.top.exists() => checkout.diff().map(Some),
+            _ => Ok(None),
+        }
+    }
+
+    fn save(&mut self) -> Result<()> {
+        let mut state = State { version: STATE_VERSION, ..State::default() };
+        match &self.kind {
+            Kind::OutsideGit => {}
+            Kind::InPlace(_, in_place) => state.in_place = in_place.baseline.clone(),
+            Kind::Checkout(checkout) => state.checkout = Some(checkout.progress.clone()),
+        }
+        if state != self.saved {
+            write_json(&self.run_dir.join(STATE_FILE), &state)?;
+            self.saved = state;
+        }
+        Ok(())
+    }
+}
