@@ -178,10 +178,12 @@ impl Checkout {
         let _ = fs::remove_file(repo.git_dir.join("index.lock"));
         let mut left_out = git.stage(&status.entries)?;
         let nested = status.entries.iter().filter(|entry| entry.change == Change::Nested);
-        left_out.extend(nested.map(|entry| shown(&entry.path)).filter(|path| !left_out.contains(path)).collect::<Vec<_>>());
+        left_out
+            .extend(nested.map(|entry| shown(&entry.path)).filter(|path| !left_out.contains(path)).collect::<Vec<_>>());
         if !left_out.is_empty() {
             let (paths, branch) = (text::some_of(&left_out, 5), branch_of(&self.name));
-            self.warnings.push(format!("{branch} lacks the content of {paths}: unreadable, or a repository of its own"));
+            self.warnings
+                .push(format!("{branch} lacks the content of {paths}: unreadable, or a repository of its own"));
         }
         let message = format!("Commit the work of {}", self.name);
         // It exits with 1 if what was staged comes to no change.
@@ -237,7 +239,10 @@ impl Checkout {
             return Ok(());
         }
         let after = rest.split_once(EXCLUDES_END).map_or("", |(_, after)| after);
-        write_atomic(&file, format!("{}\n{EXCLUDES_HEADING}{patterns}{EXCLUDES_END}{after}", before.trim_end_matches('\n')).as_bytes())
+        write_atomic(
+            &file,
+            format!("{}\n{EXCLUDES_HEADING}{patterns}{EXCLUDES_END}{after}", before.trim_end_matches('\n')).as_bytes(),
+        )
     }
 }
 

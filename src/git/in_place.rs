@@ -211,7 +211,8 @@ impl InPlace {
             let new = status.entries.iter().filter(|entry| entry.is_new());
             snapshot.untracked.extend(new.map(|entry| shown(&path.join(&entry.path))));
             if module.top == git.top {
-                (snapshot.head, snapshot.clean) = (status.head.clone(), submodules.is_empty() && status.entries.is_empty());
+                (snapshot.head, snapshot.clean) =
+                    (status.head.clone(), submodules.is_empty() && status.entries.is_empty());
                 let known = self.baseline.as_ref().map(|baseline| &baseline.latest);
                 if let Some(known) = known.filter(|known| known.clean && snapshot.clean && known.head == status.head) {
                     return Ok(known.clone());
@@ -222,8 +223,11 @@ impl InPlace {
                 let paths = text::some_of(&content.left_out, 5);
                 self.warnings.push(format!("git cannot record {paths}, so changes there are not measured"));
             }
-            snapshot.tree =
-                if module.top == git.top { content.tree } else { self.graft(git, &snapshot.tree, path, &content.tree)? };
+            snapshot.tree = if module.top == git.top {
+                content.tree
+            } else {
+                self.graft(git, &snapshot.tree, path, &content.tree)?
+            };
         }
         Ok(snapshot)
     }

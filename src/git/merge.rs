@@ -39,16 +39,23 @@ impl Git {
 
     /// A git that commits as the user or, where git knows no user, as depute.
     pub(super) fn as_user(&self) -> Self {
-        let known = ["GIT_AUTHOR_IDENT", "GIT_COMMITTER_IDENT"].iter().all(|who| self.call(&["var", who]).run().is_ok());
+        let known =
+            ["GIT_AUTHOR_IDENT", "GIT_COMMITTER_IDENT"].iter().all(|who| self.call(&["var", who]).run().is_ok());
         if known { self.clone() } else { self.signed_as(OWN_NAME, OWN_EMAIL) }
     }
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Integration {
-    Merged { branch: String, commit: String },
+    Merged {
+        branch: String,
+        commit: String,
+    },
     /// `branch` conflicts with those before it. No ref has changed.
-    Conflict { branch: String, files: Vec<String> },
+    Conflict {
+        branch: String,
+        files: Vec<String>,
+    },
 }
 
 /// Merges `branches`, in order, onto `base`, and points the branch `depute/NAME` at the result.

@@ -97,6 +97,8 @@ fn missing_files(ignored: &[PathBuf], copies: &[PathBuf], has_setup: bool) -> Op
     let missing: Vec<String> = missing.map(|path| shown(path)).collect();
     (!missing.is_empty()).then(|| {
         let paths = text::some_of(&missing, 5);
-        format!("the checkout lacks ignored files that --verify may need ({paths}); use --copy, .worktreeinclude or --setup")
+        format!(
+            "the checkout lacks ignored files that --verify may need ({paths}); use --copy, .worktreeinclude or --setup"
+        )
     })
 }

@@ -37,7 +37,8 @@ impl Draft {
         let draft = Self::empty(git, scratch)?;
         let index = Repo::at(&git.top).map(|repo| repo.git_dir.join("index"));
         if let Some(index) = index.filter(|index| index.exists()) {
-            copy_index(&index, &draft.dir.path().join("index")).or_fail(format_args!("cannot copy {}", index.display()))?;
+            copy_index(&index, &draft.dir.path().join("index"))
+                .or_fail(format_args!("cannot copy {}", index.display()))?;
         }
         Ok(draft)
     }

@@ -82,7 +82,8 @@ impl Workspace {
     pub fn load(site: Site) -> Result<Self> {
         let Site { name, run_dir, spec, env } = site;
         let file = run_dir.join(STATE_FILE);
-        let saved = if file.exists() { read_json(&file)? } else { State { version: STATE_VERSION, ..State::default() } };
+        let saved =
+            if file.exists() { read_json(&file)? } else { State { version: STATE_VERSION, ..State::default() } };
         if saved.version != STATE_VERSION {
             return Err(Error::refused(format!("{} is from another version of depute", file.display())).hint("upgrade"));
         }
