@@ -17,6 +17,8 @@ use crate::os::files::{create_private_dir, write_atomic};
 
 /// Git tries every pattern on every new file, so a long list would slow the child down.
 const MOST_EXCLUDED_STRAYS: usize = 1000;
+/// How the message begins on a commit of what a child left uncommitted.
+pub(super) const LEFTOVERS: &str = "Commit the work of ";
 const EXCLUDES_HEADING: &str = "# Not the work of the child, as listed by depute:\n";
 const EXCLUDES_END: &str = "# End of that list.\n";
 
@@ -24,6 +26,8 @@ const EXCLUDES_END: &str = "# End of that list.\n";
 pub(super) struct Progress {
     /// The commit that was last brought to the parent.
     pub published: Option<String>,
+    /// The parent's common directory, and the caller's subdirectory.
+    pub origin: Option<(PathBuf, PathBuf)>,
     begun: bool,
     copied: Vec<String>,
     strays: Strays,
@@ -49,7 +53,11 @@ impl Checkout {
             fs::remove_dir_all(&draft).or_fail(format_args!("cannot remove {}", draft.display()))?;
         }
         let (copied, warnings) = fill(&self.repo, &self.parent, &draft, &self.base, site)?;
-        self.progress = Progress { copied, ..Progress::default() };
+        self.progress = Progress {
+            copied,
+            origin: Some((self.repo.common_dir.clone(), self.repo.prefix(&site.spec.cwd))),
+            ..Progress::default()
+        };
         self.warnings.extend(warnings);
         let branch = branch_ref(&self.name);
         let created = self.parent.call(&["update-ref", "-m", "depute: start", &branch, &self.base, ""]).run();
@@ -185,7 +193,7 @@ impl Checkout {
             self.warnings
                 .push(format!("{branch} lacks the content of {paths}: unreadable, or a repository of its own"));
         }
-        let message = format!("Commit the work of {}", self.name);
+        let message = format!("{LEFTOVERS}{}", self.name);
         // It exits with 1 if what was staged comes to no change.
         git.call(&["commit", "-q", "--no-verify", "--no-gpg-sign", "--no-status", "-m", &message]).verdict().map(drop)
     }
@@ -195,30 +203,45 @@ impl Checkout {
             return Ok(());
         }
         let branch = branch_ref(&self.name);
-        let find = || self.parent.call(&["for-each-ref", "--format=%(objectname) %(worktreepath)", &branch]).text();
-        let (found, ()) = both(find, || self.git.send(&self.parent, &[head], &[&self.base]))?;
-        let (tip, checked_out) = found.split_once(' ').unwrap_or((&found, ""));
-        let name = branch_of(&self.name);
-        if !checked_out.is_empty() && tip != head {
-            self.warnings.push(format!("{name} was not moved to {head}, because it is checked out in {checked_out}"));
-            return Ok(());
+        let (found, ()) =
+            both(|| self.parent.branch_state(&branch), || self.git.send(&self.parent, &[head], &[&self.base]))?;
+        let (parent, published) = (self.parent.clone(), self.published().to_owned());
+        if self.move_branch(&parent, found, &published, head)? {
+            self.progress.published = Some(head.to_owned());
         }
-        if !tip.is_empty() && tip != self.published() && !self.parent.is_ancestor(tip, head)? {
-            let saved = self.parent.save_snapshot(&self.name, "branch", tip)?;
-            self.warnings.push(format!("{name} had commits that are not the child's; they are saved as {saved}"));
-        }
-        self.parent.call(&["update-ref", "-m", "depute: turn", &branch, head, tip]).run()?;
-        self.progress.published = Some(head.to_owned());
         Ok(())
     }
 
+    /// Points the run's branch at `head`, unless it is checked out. Anyone else's commits on it are saved first.
+    fn move_branch(
+        &mut self,
+        parent: &Git,
+        found: Option<(String, Option<String>)>,
+        ours: &str,
+        head: &str,
+    ) -> Result<bool> {
+        let (name, (tip, checked_out)) = (branch_of(&self.name), found.unwrap_or_default());
+        if tip == head {
+            return Ok(true);
+        }
+        if let Some(place) = checked_out {
+            self.warnings.push(format!("{name} was not moved to {head}, because it is checked out in {place}"));
+            return Ok(false);
+        }
+        if !tip.is_empty() && tip != ours && !parent.is_ancestor(&tip, head)? {
+            let saved = parent.save_snapshot(&self.name, "branch", &tip)?.name;
+            self.warnings.push(format!("{name} had commits that the child's work lacks; they are saved as {saved}"));
+        }
+        parent.call(&["update-ref", "-m", "depute: turn", &branch_ref(&self.name), head, &tip]).run().map(|()| true)
+    }
+
     /// The parent's submodule gets a branch of the same name, since the run's commits link to what is on it.
-    fn publish_submodule(&self, module: &Path, git: &Git) -> Result<()> {
+    fn publish_submodule(&mut self, module: &Path, git: &Git) -> Result<()> {
         let Some(source) = Repo::at(&self.repo.top.join(module)) else { return Ok(()) };
         let (parent, first) = (self.parent.at(&source.top), git.first_refs());
         let Some(head) = git.find_commit("HEAD")?.filter(|head| !first.contains(head)) else { return Ok(()) };
         git.send(&parent, &[&head], &first.iter().map(String::as_str).collect::<Vec<_>>())?;
-        parent.call(&["update-ref", "-m", "depute: turn", &branch_ref(&self.name), &head]).run()
+        self.move_branch(&parent, parent.branch_state(&branch_ref(&self.name))?, &head, &head).map(drop)
     }
 
     fn forget_changed_strays(&mut self) -> Result<()> {

@@ -1,8 +1,10 @@
 //! Running git with a known environment, no hooks and no prompts.
 
 use std::ffi::{OsStr, OsString};
-use std::io::{self, Read, Write};
+use std::fs::File;
+use std::io::{self, Read, Seek, Write};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 use std::thread;
@@ -130,6 +132,21 @@ impl Call<'_> {
     /// What it printed, unless it said no.
     pub fn answer(self) -> Result<Option<String>> {
         self.verdict().map(|(yes, bytes)| yes.then(|| trimmed(&bytes)))
+    }
+
+    /// Runs it to its end even if depute is killed, with its process group or alone. Git shares `lock` until then.
+    pub fn run_to_the_end(self, lock: &File) -> Result<()> {
+        let mut command = self.command()?;
+        let mut run = || -> io::Result<Output> {
+            // A pipe would kill git at its next write.
+            let (mut errors, mut stderr) = (tempfile::tempfile()?, Vec::new());
+            command.process_group(0).stdin(lock.try_clone()?).stdout(Stdio::null()).stderr(errors.try_clone()?);
+            let status = command.status()?;
+            errors.rewind().and_then(|()| errors.read_to_end(&mut stderr))?;
+            Ok(Output { status, stdout: Vec::new(), stderr })
+        };
+        let output = run().or_fail(self.cannot_start())?;
+        if output.status.success() { Ok(()) } else { Err(self.failure(&output)) }
     }
 
     /// Streams its output. A reader that has left is not an error.

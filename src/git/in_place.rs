@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::command::{Git, shown};
 use super::repo::below;
+use super::rescue::Holding;
 use super::snapshot::Draft;
 use super::status::{Change, Entry, Status};
 use super::strays::Strays;
@@ -31,6 +32,7 @@ pub(super) struct Snapshot {
 pub(super) struct Baseline {
     /// What the child's changes are measured from: the first snapshot, plus the user's edits between turns.
     pub before: String,
+    first_head: Option<String>,
     /// The snapshot that the latest supervisor started from.
     pub start: Snapshot,
     started_at: SystemTime,
@@ -103,9 +105,11 @@ impl InPlace {
             Some(earlier) => (self.with_user_edits(&git, earlier, &start.tree)?, earlier.commits),
             None => (start.tree.clone(), 0),
         };
+        let first_head = self.baseline.as_ref().map_or(&start.head, |earlier| &earlier.first_head).clone();
         let (latest, earlier_commits) = (start.clone(), commits);
         self.baseline = Some(Baseline {
             before,
+            first_head,
             start,
             started_at,
             ignored,
@@ -154,6 +158,27 @@ impl InPlace {
         }
         let now = self.content()?;
         Ok(Diff::new(&self.private_git(&baseline.submodules)?, &baseline.before, &now, baseline.commits))
+    }
+
+    /// The content before the run, if the child changed a file that held uncommitted work.
+    pub fn overwritten(&mut self, to: &Git) -> Result<Option<Holding>> {
+        let Some(Baseline { before, first_head, latest, submodules, open, .. }) = self.baseline.clone() else {
+            return Ok(None);
+        };
+        let git = self.private_git(&submodules)?;
+        let changed = git.changed_paths(&before, &if open { self.content()? } else { latest.tree })?;
+        if changed.is_empty() {
+            return Ok(None);
+        }
+        let head = git.present(first_head.as_deref().into_iter())?;
+        let head = Some(head.as_str()).filter(|head| !head.is_empty());
+        let uncommitted: HashSet<PathBuf> = git.changed_paths(&git.tree_of(head)?, &before)?.into_iter().collect();
+        if !changed.iter().any(|path| uncommitted.contains(path)) {
+            return Ok(None);
+        }
+        let id = git.own_commit(&before, head.as_slice(), "The working tree before the run\n")?;
+        let known = head.into_iter().map(str::to_owned).collect();
+        Ok(Some(Holding { what: "before".into(), id, from: git, to: to.clone(), known }))
     }
 
     fn measured(&self) -> Result<Diff> {

@@ -9,20 +9,29 @@ mod command;
 mod copy;
 mod diff;
 mod in_place;
+mod landing;
 mod merge;
 mod place;
+mod release;
 mod repo;
+mod rescue;
 mod settings;
 mod snapshot;
+mod snapshot_refs;
 mod status;
 mod strays;
+mod target;
 mod transfer;
 mod workspace;
 
 pub use diff::{Diff, DiffStyle};
+pub use landing::{Landing, Method, Tip};
 pub use merge::{Integration, integrate};
 pub use place::{Place, check_place};
+pub use release::{BranchFate, Fate, Release};
 pub use repo::{Repo, branch_of};
+pub use snapshot_refs::SnapshotRef;
+pub use target::{LandingLock, Target};
 pub use workspace::{Evidence, Site, Workspace, checkout_workdir};
 
 /// Variables that point git at one repository, as set inside a hook or an alias. They reach neither a child nor

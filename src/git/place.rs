@@ -71,9 +71,7 @@ fn check_branch(git: &Git, options: &RunOptions) -> Result<()> {
 
 /// The start of a repository that has no commit. It is always the same, so that runs can be merged with each other.
 fn empty_root(git: &Git) -> Result<String> {
-    let date = "2000-01-01T00:00:00Z";
-    let git = git.with_env("GIT_AUTHOR_DATE", date).with_env("GIT_COMMITTER_DATE", date);
-    git.own_commit(&git.tree_of(None)?, &[], "Start the repository\n")
+    git.dated("2000-01-01T00:00:00Z").own_commit(&git.tree_of(None)?, &[], "Start the repository\n")
 }
 
 fn commit_uncommitted(git: &Git, status: &Status) -> Result<String> {
@@ -83,7 +81,13 @@ fn commit_uncommitted(git: &Git, status: &Status) -> Result<String> {
     }
     let scratch = TempDir::new().or_fail("cannot create a temporary directory")?;
     let tree = git.content(status, scratch.path())?.tree;
-    git.signed_as("depute", UNCOMMITTED_EMAIL).commit_tree(&tree, &[&head], "The caller's uncommitted changes\n")
+    // With the date of HEAD, runs that start from the same changes start from the same commit.
+    let date = git.call(&["rev-list", "--no-commit-header", "-1", "--format=%cI", &head]).text()?;
+    git.dated(&date).signed_as("depute", UNCOMMITTED_EMAIL).commit_tree(
+        &tree,
+        &[&head],
+        "The caller's uncommitted changes\n",
+    )
 }
 
 /// A warning about ignored files that a verify command is likely to need. `--setup` is trusted to install packages.

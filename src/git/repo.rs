@@ -112,6 +112,25 @@ impl Git {
         Ok(older == newer || self.call(&["merge-base", "--is-ancestor", older, newer]).verdict()?.0)
     }
 
+    /// Those of these commits that the repository has, one a line.
+    pub(super) fn present<'a>(&self, ids: impl Iterator<Item = &'a str>) -> Result<String> {
+        let ids: String = ids.map(|id| format!("{id}\n")).collect();
+        if ids.is_empty() {
+            return Ok(ids);
+        }
+        // `--missing` keeps a partial clone from asking its remote for the others.
+        self.call(&["rev-list", "--no-walk", "--ignore-missing", "--missing=allow-any", "--stdin"]).input(ids).text()
+    }
+
+    /// The tip of a branch, by its full name, and the working tree that has it checked out.
+    pub(super) fn branch_state(&self, branch: &str) -> Result<Option<(String, Option<String>)>> {
+        let found = self.call(&["for-each-ref", "--format=%(refname) %(objectname) %(worktreepath)", branch]).text()?;
+        Ok(found.strip_prefix(branch).and_then(|rest| rest.strip_prefix(' ')).map(|rest| match rest.split_once(' ') {
+            Some((tip, place)) => (tip.to_owned(), Some(place.to_owned())),
+            None => (rest.to_owned(), None),
+        }))
+    }
+
     pub(super) fn count_commits(&self, after: Option<&str>, until: Option<&str>) -> Result<u64> {
         let Some(until) = until.filter(|until| Some(*until) != after) else { return Ok(0) };
         let count = self.call(&["rev-list", "--count", until]).args(after.map(|after| format!("^{after}"))).text()?;
@@ -121,6 +140,10 @@ impl Git {
     pub(super) fn signed_as(&self, name: &str, email: &str) -> Self {
         let author = self.with_env("GIT_AUTHOR_NAME", name).with_env("GIT_AUTHOR_EMAIL", email);
         author.with_env("GIT_COMMITTER_NAME", name).with_env("GIT_COMMITTER_EMAIL", email)
+    }
+
+    pub(super) fn dated(&self, date: &str) -> Self {
+        self.with_env("GIT_AUTHOR_DATE", date).with_env("GIT_COMMITTER_DATE", date)
     }
 
     pub(super) fn commit_tree(&self, tree: &str, parents: &[&str], message: &str) -> Result<String> {

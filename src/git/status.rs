@@ -52,7 +52,7 @@ impl Git {
         let output = self.call(&format).args(["-uall", "--ignore-submodules=dirty", ignored]).bytes()?;
         let mut status = Status::default();
         for record in records(&output) {
-            let field = |index| record.splitn(index + 1, |byte| *byte == b' ').last().unwrap_or_default();
+            let field = |index: usize| record.splitn(index + 1, |byte| *byte == b' ').last().unwrap_or_default();
             let path = |index| path_of(field(index).strip_suffix(b"/").unwrap_or(field(index)));
             let mut add = |index, change| status.entries.push(Entry { path: path(index), change });
             match record {

@@ -1,19 +1,14 @@
-//! Moving commits from a checkout to its parent, and keeping them there under refs.
+//! Moving commits from a checkout to its parent.
 
 use std::collections::BTreeSet;
 use std::fs;
 use std::io;
 use std::path::Path;
 
-use jiff::Timestamp;
-
 use super::Repo;
 use super::clone::FIRST_REFS;
 use super::command::Git;
 use crate::model::{Because, Result};
-
-pub(super) const SNAPSHOTS: &str = "refs/depute/snapshots";
-pub(super) const SNAPSHOT_TIME: &str = "%Y%m%dT%H%M%SZ";
 
 impl Git {
     /// Gives `parent` every object that `tips` need beyond the commits `known`, LFS objects included.
@@ -22,10 +17,10 @@ impl Git {
         let known = match known {
             [_] => known.join("\n"),
             // The parent may have pruned some since.
-            _ => self.call(&["rev-list", "--no-walk", "--ignore-missing", "--stdin"]).input(known.join("\n")).text()?,
+            _ => self.present(known.iter().copied())?,
         };
         let revisions = tips.iter().map(|tip| format!("{tip}\n")).chain(known.lines().map(|id| format!("^{id}\n")));
-        let pack = ["pack-objects", "-q", "--revs", "--local", "--stdout", "--window=0", "--missing=allow-promisor"];
+        let pack = ["pack-objects", "-q", "--revs", "--stdout", "--window=0", "--missing=allow-promisor"];
         self.call(&pack).input(revisions.collect::<String>()).pipe_to(parent.call(&["unpack-objects", "-q"]))?;
         let Some(from) = Repo::at(&self.top).map(|repo| repo.common_dir.join("lfs/objects")) else { return Ok(()) };
         if let Some(to) = Repo::at(&parent.top).filter(|_| from.is_dir()) {
@@ -41,13 +36,6 @@ impl Git {
         let listed = fs::read_to_string(self.top.join(".git").join(FIRST_REFS)).unwrap_or_default();
         let ids = listed.lines().filter_map(|line| line.split(' ').next());
         ids.filter(|id| *id != "#").map(str::to_owned).collect()
-    }
-
-    /// Keeps `commit` under a new ref, whose name it returns.
-    pub(super) fn save_snapshot(&self, run: &str, what: &str, commit: &str) -> Result<String> {
-        let name = format!("{SNAPSHOTS}/{run}/{}-{}/{what}", Timestamp::now().strftime(SNAPSHOT_TIME), &commit[..7]);
-        self.with_setting("core.fsync", "reference").call(&["update-ref", &name, commit]).run()?;
-        Ok(name)
     }
 }
 

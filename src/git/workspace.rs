@@ -58,6 +58,23 @@ pub fn checkout_workdir(run_dir: &Path, repo: &Repo, cwd: &Path) -> PathBuf {
     below(&run_dir.join(CHECKOUT_DIR), &repo.prefix(cwd))
 }
 
+/// The repository that a checkout borrows from, and the caller's subdirectory.
+fn parent_of(site: Site, near: &Path, origin: Option<&(PathBuf, PathBuf)>) -> Result<(Repo, PathBuf)> {
+    let Some((common_dir, prefix)) = origin else {
+        let repo = Repo::require(near, site.env, "a run with --worktree")?;
+        let prefix = repo.prefix(&site.spec.cwd);
+        return Ok((repo, prefix));
+    };
+    // If the caller's linked worktree has been removed, the main one serves.
+    let mut candidates = Repo::discover(near, site.env)?.into_iter().chain(common_dir.parent().and_then(Repo::at));
+    let repo = candidates.find(|repo| repo.common_dir == *common_dir).ok_or_else(|| {
+        let checkout = site.run_dir.join(CHECKOUT_DIR);
+        Error::refused(format!("the repository of {}, {}, is gone", site.name, common_dir.display()))
+            .hint(format!("move it back, or take what you need from {} and delete that", checkout.display()))
+    })?;
+    Ok((repo, prefix.clone()))
+}
+
 impl Workspace {
     /// The run's workspace. The first call for a run with `--worktree` makes its checkout.
     pub fn open(site: Site) -> Result<Self> {
@@ -94,8 +111,9 @@ impl Workspace {
         let near = spec.cwd.ancestors().find(|dir| dir.is_dir()).unwrap_or(&spec.cwd);
         let mut workdir = spec.cwd.clone();
         let kind = if spec.options.in_checkout() {
-            let repo = Repo::require(near, env, "a run with --worktree")?;
-            workdir = checkout_workdir(run_dir, &repo, &spec.cwd);
+            let (repo, prefix) =
+                parent_of(site, near, saved.checkout.as_ref().and_then(|saved| saved.origin.as_ref()))?;
+            workdir = below(&run_dir.join(CHECKOUT_DIR), &prefix);
             let parent = repo.git(env)?;
             Kind::Checkout(Box::new(Checkout {
                 name: name.to_owned(),
@@ -119,6 +137,20 @@ impl Workspace {
             Kind::OutsideGit
         };
         Ok(Self { kind, workdir, run_dir: real_dir, has_setup: spec.options.setup.is_some(), saved })
+    }
+
+    /// Whether the run has a checkout on disk.
+    pub fn has_checkout(run_dir: &Path) -> bool {
+        run_dir.join(CHECKOUT_DIR).exists()
+    }
+
+    /// The caller's repository.
+    pub fn repo(&self) -> Option<&Repo> {
+        match &self.kind {
+            Kind::OutsideGit => None,
+            Kind::InPlace(repo, _) => Some(repo),
+            Kind::Checkout(checkout) => Some(&checkout.repo),
+        }
     }
 
     pub fn workdir(&self) -> &Path {
