@@ -3,6 +3,7 @@
 //! An engine here does no process handling: the supervisor starts what [`Engine::connect`] describes, writes
 //! the lines that the [`Protocol`] asks for, and feeds it the lines that come back.
 
+mod acp;
 mod claude;
 mod codex;
 pub mod environment;
@@ -24,7 +25,10 @@ pub fn of(kind: EngineKind) -> &'static dyn Engine {
     match kind {
         EngineKind::Claude => &claude::Claude,
         EngineKind::Codex => &codex::Codex,
-        EngineKind::Opencode | EngineKind::Gemini | EngineKind::Acp | EngineKind::Scripted => unimplemented!(),
+        EngineKind::Opencode => &acp::Opencode,
+        EngineKind::Gemini => &acp::Gemini,
+        EngineKind::Acp => &acp::Generic,
+        EngineKind::Scripted => &acp::Scripted,
     }
 }
 

@@ -20,6 +20,10 @@ use crate::model::{Env, Error};
 pub const SUBCOMMAND: &str = "__scripted";
 /// The extension request that reports one model response.
 pub(super) const USAGE_METHOD: &str = "_depute/usage";
+/// The extension notification that adds a message to the current turn. Between turns it is dropped.
+pub(super) const STEER_METHOD: &str = "_depute/steer";
+/// The extension notification that a prompt, or the message with this id, is part of the conversation.
+pub(super) const READ_METHOD: &str = "_depute/read";
 
 pub(super) fn state_dir(env: &Env) -> Option<PathBuf> {
     Some(env.dir_or_home("XDG_CACHE_HOME", ".cache")?.join("depute/scripted"))
@@ -49,6 +53,7 @@ pub fn serve() -> ExitCode {
                 }
                 continue;
             }
+            _ if request["id"].is_null() => continue,
             _ => Err(json!({"code": -32601, "message": "method not found"})),
         };
         wire.send(match result {

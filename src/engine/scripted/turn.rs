@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use super::script::{self, Step, Turns};
 use super::session::Session;
 use super::wire::{Stop, Wire};
-use super::{USAGE_METHOD, internal_error};
+use super::{READ_METHOD, USAGE_METHOD, internal_error};
 use crate::model::{Error, Span};
 
 const NOTHING_SAID: &str = "Done. (The scripted agent calls no model.)";
@@ -23,22 +23,20 @@ const LOOP_PAUSE: Duration = Duration::from_millis(1);
 pub struct Turn<'a> {
     wire: &'a mut Wire,
     session: &'a mut Session,
-    /// The ids of the prompts that this turn answers.
-    requests: Vec<Value>,
-    /// The text of the latest one.
+    /// The text of the prompt, or of the latest message.
     prompt: String,
     answer: Vec<String>,
 }
 
 impl<'a> Turn<'a> {
     pub fn take(wire: &'a mut Wire, session: &'a mut Session, request: &Value) -> Result<(), Stop> {
-        let mut turn = Self { wire, session, requests: Vec::new(), prompt: String::new(), answer: Vec::new() };
+        let mut turn = Self { wire, session, prompt: String::new(), answer: Vec::new() };
         let outcome = turn.follow(request);
         if outcome.is_ok() && turn.answer.is_empty() {
             turn.answer.push(NOTHING_SAID.into());
         }
         if !turn.answer.is_empty() {
-            turn.tell("agent_message_chunk", &turn.answer.join("\n"));
+            turn.update("agent_message_chunk", json!({"content": {"type": "text", "text": turn.answer.join("\n")}}));
         }
         let (key, value) = match outcome {
             Ok(()) => ("result", json!({"stopReason": "end_turn"})),
@@ -46,16 +44,14 @@ impl<'a> Turn<'a> {
             Err(Stop::Failed(error)) => ("error", error),
             Err(Stop::Crashed) => return Err(Stop::Crashed),
         };
-        turn.requests.iter().for_each(|id| turn.wire.send(json!({"id": id, key: value})));
-        while let Some(unread) = turn.wire.queued_prompt() {
-            turn.wire.send(json!({"id": unread["id"], "result": {"stopReason": "cancelled"}}));
-        }
+        turn.wire.send(json!({"id": request["id"], key: value}));
         Ok(())
     }
 
     fn follow(&mut self, request: &Value) -> Result<(), Stop> {
         let script = self.read(request);
         let mut steps = VecDeque::from(self.session.start_turn(script).map_err(failed)?);
+        self.wire.send(json!({"method": READ_METHOD, "params": {}}));
         let mut repeated = None;
         while let Some(step) = steps.pop_front() {
             if step == Step::Loop {
@@ -64,10 +60,10 @@ impl<'a> Turn<'a> {
             self.perform(step)?;
             self.wire.wait(Duration::ZERO)?;
             let mut steered = VecDeque::new();
-            while let Some(request) = self.wire.queued_prompt() {
+            while let Some(request) = self.wire.queued_steer() {
                 let script = self.read(&request);
                 steered.extend(self.session.steer(script).map_err(failed)?);
-                self.tell("user_message_chunk", &self.prompt);
+                self.wire.send(json!({"method": READ_METHOD, "params": {"id": request["params"]["id"]}}));
             }
             steered.into_iter().rev().for_each(|step| steps.push_front(step));
             if let Some((body, said)) = repeated.as_ref().filter(|_| steps.is_empty()) {
@@ -83,7 +79,6 @@ impl<'a> Turn<'a> {
     fn read(&mut self, request: &Value) -> Turns {
         let blocks = request["params"]["prompt"].as_array().into_iter().flatten();
         let texts: Vec<&str> = blocks.filter_map(|block| block["text"].as_str()).collect();
-        self.requests.push(request["id"].clone());
         self.prompt = texts.join("\n");
         let mut turns = Turns::new();
         texts.iter().for_each(|text| script::merge(&mut turns, script::parse(text)));
@@ -166,10 +161,6 @@ impl<'a> Turn<'a> {
         let status = if ok { "completed" } else { "failed" };
         self.update("tool_call_update", json!({"toolCallId": id, "status": status, "content": content}));
         Ok(output)
-    }
-
-    fn tell(&self, kind: &str, text: &str) {
-        self.update(kind, json!({"content": {"type": "text", "text": text}}));
     }
 
     fn update(&self, kind: &str, mut update: Value) {

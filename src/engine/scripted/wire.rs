@@ -1,4 +1,4 @@
-//! The agent's end of standard input and output. Whatever it waits for, it hears a cancel or a further prompt.
+//! The agent's end of standard input and output. Whatever it waits for, it hears a cancel or a message.
 
 use std::collections::VecDeque;
 use std::io::{self, BufRead, Write};
@@ -60,8 +60,8 @@ impl Wire {
         self.queued.pop_front().filter(|_| !self.closed)
     }
 
-    pub fn queued_prompt(&mut self) -> Option<Value> {
-        let index = self.queued.iter().position(|request| request["method"] == "session/prompt")?;
+    pub fn queued_steer(&mut self) -> Option<Value> {
+        let index = self.queued.iter().position(|request| request["method"] == super::STEER_METHOD)?;
         self.queued.remove(index)
     }
 
@@ -112,7 +112,7 @@ impl Wire {
             }
             Ok(Input::Message(message)) if message["method"] == "session/cancel" => Err(Stop::Cancelled),
             Ok(Input::Message(message)) if message["method"].is_string() => {
-                self.queued.extend(Some(message).filter(|request| !request["id"].is_null()));
+                self.queued.push_back(message);
                 Ok(None)
             }
             input => Ok(input.ok()),

@@ -1,0 +1,1 @@
+//! The client against recorded and invented messages.
