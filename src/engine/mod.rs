@@ -8,6 +8,7 @@ mod claude;
 mod codex;
 pub mod environment;
 pub mod failure;
+mod meter;
 pub mod rpc;
 pub mod scripted;
 #[cfg(test)]

@@ -113,6 +113,11 @@ pub fn string(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
+/// The value's elements, or none if it is not an array.
+pub fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

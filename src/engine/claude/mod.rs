@@ -1,12 +1,17 @@
 //! Claude Code, driven over `stream-json` in both directions.
 
+mod launch;
+mod protocol;
+mod spend;
+mod tools;
+
 use std::path::PathBuf;
 
 use serde_json::Value;
 
 use super::environment::is_named_in;
 use super::{Connection, Engine, Launch, Reports, settings_text};
-use crate::model::{Account, Agent, Env, Error, Result, RunOptions, Tier};
+use crate::model::{Account, Agent, Env, Result, RunOptions, Tier};
 
 pub struct Claude;
 
@@ -66,8 +71,8 @@ impl Engine for Claude {
         Reports::TokensAndCost
     }
 
-    fn check(&self, _: &Agent, _: &RunOptions, _: bool) -> Result<()> {
-        Ok(())
+    fn check(&self, agent: &Agent, _: &RunOptions, _: bool) -> Result<()> {
+        launch::check(agent)
     }
 
     fn account(&self, env: &Env) -> Account {
@@ -97,7 +102,8 @@ impl Engine for Claude {
         secrets.iter().copied().filter(is_own).collect()
     }
 
-    fn connect(&self, _: Launch<'_>) -> Result<Connection> {
-        Err(Error::bug("the claude protocol is not built yet"))
+    fn connect(&self, launch: Launch<'_>) -> Result<Connection> {
+        let protocol = Box::new(protocol::StreamJson::new(&launch));
+        Ok(Connection { argv: launch::argv(&launch), env: launch::env(&launch), protocol })
     }
 }

@@ -1,12 +1,18 @@
 //! Codex, driven through `codex app-server`.
 
+mod protocol;
+mod spend;
+mod strict;
+mod thread;
+mod tools;
+
 use std::path::PathBuf;
 
 use serde_json::Value;
 
 use super::environment::is_named_in;
 use super::{Connection, Engine, Launch, Reports, settings_text};
-use crate::model::{Account, Agent, Env, Error, Result, RunOptions, Tier};
+use crate::model::{Account, Agent, Env, Result, RunOptions, Tier};
 
 pub struct Codex;
 
@@ -17,6 +23,12 @@ fn state_dir(env: &Env) -> Option<PathBuf> {
 /// The user's `config.toml`.
 fn settings(env: &Env) -> Value {
     toml::from_str(&settings_text(state_dir(env).map(|dir| dir.join("config.toml")))).unwrap_or_default()
+}
+
+fn logged_in_with_key(env: &Env) -> bool {
+    let text = settings_text(state_dir(env).map(|dir| dir.join("auth.json")));
+    let login: Value = serde_json::from_str(&text).unwrap_or_default();
+    login["auth_mode"].as_str().map_or(login["OPENAI_API_KEY"].is_string(), |mode| mode == "apikey")
 }
 
 impl Engine for Codex {
@@ -45,6 +57,7 @@ impl Engine for Codex {
         let provider = settings["model_provider"].as_str().unwrap_or("openai");
         let billing = match settings["model_providers"][provider]["env_key"].as_str() {
             Some(name) => format!("the API key in {name}"),
+            None if provider == "openai" && logged_in_with_key(env) => "the API key that codex login stored".into(),
             None if provider == "openai" => "your codex login".into(),
             None => format!("codex's provider {provider}"),
         };
@@ -66,7 +79,8 @@ impl Engine for Codex {
         secrets.iter().copied().filter(is_own).collect()
     }
 
-    fn connect(&self, _: Launch<'_>) -> Result<Connection> {
-        Err(Error::bug("the codex protocol is not built yet"))
+    fn connect(&self, launch: Launch<'_>) -> Result<Connection> {
+        let argv = [&launch.agent.command[..], &["app-server".into()], &launch.agent.args].concat();
+        Ok(Connection { argv, env: launch.env.clone(), protocol: Box::new(protocol::AppServer::new(&launch)) })
     }
 }

@@ -1,0 +1,124 @@
+//! What one codex process has spent.
+//!
+//! The app server tells of a response only once its tool has returned, and never if the process dies first. The
+//! rollout file has it at once, so that is read too.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{BufRead, BufReader, Seek, SeekFrom};
+use std::path::PathBuf;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use serde_json::Value;
+
+use crate::engine::Output;
+use crate::engine::meter::{self, Meter};
+use crate::engine::rpc::{self, string};
+use crate::model::{Spend, Usage};
+
+/// The method of the line that says that the rollout has news.
+pub const ROLLOUT_GREW: &str = "depute/rolloutGrew";
+
+/// How often the rollout is read while a tool runs. At other times the server's own word is prompt.
+const INTERVAL: Duration = Duration::from_millis(100);
+
+#[derive(Default)]
+pub struct Spending {
+    meter: Meter,
+    /// The sum of what the server has told, over the thread and its sub-agents.
+    told: Spend,
+    /// Each thread's last total, which runs on across processes.
+    totals: HashMap<String, Spend>,
+    rollout: Arc<Mutex<Rollout>>,
+    /// Tells the watcher whether a tool is running. Dropping it ends the watcher.
+    watcher: Option<mpsc::Sender<bool>>,
+}
+
+impl Spending {
+    /// Counts what is added to the rollout from now on.
+    pub fn watch(&mut self, path: PathBuf, side: Arc<dyn Fn(Vec<u8>) + Send + Sync>) {
+        let offset = path.metadata().map_or(0, |file| file.len());
+        self.rollout = Arc::new(Mutex::new(Rollout { path, offset, total: Spend::default() }));
+        let (sender, receiver) = mpsc::channel();
+        self.watcher = Some(sender);
+        let rollout = self.rollout.clone();
+        std::thread::spawn(move || {
+            let (mut tool_runs, mut responses) = (false, 0);
+            loop {
+                match receiver.recv_timeout(if tool_runs { INTERVAL } else { Duration::MAX }) {
+                    Ok(runs) => tool_runs = runs,
+                    Err(RecvTimeoutError::Timeout) => {}
+                    Err(RecvTimeoutError::Disconnected) => return,
+                }
+                let now = total(&rollout).responses;
+                if std::mem::replace(&mut responses, now) < now && tool_runs {
+                    side(format!(r#"{{"method":"{ROLLOUT_GREW}"}}"#).into_bytes());
+                }
+            }
+        });
+    }
+
+    pub fn set_tool_running(&self, runs: bool) {
+        if let Some(watcher) = &self.watcher {
+            let _ = watcher.send(runs);
+        }
+    }
+
+    pub fn read_rollout(&mut self, out: &mut Output) {
+        self.meter.reach(&total(&self.rollout), out);
+    }
+
+    /// A `thread/tokenUsage/updated`. After a resume the server repeats the last one, which `is_history`.
+    pub fn update(&mut self, params: &Value, is_history: bool, out: &mut Output) {
+        let read = |key| response(&params["tokenUsage"][key], ["inputTokens", "cachedInputTokens", "outputTokens"]);
+        let total = read("total");
+        let more = match self.totals.insert(string(&params["threadId"]).to_owned(), total.clone()) {
+            Some(before) => meter::beyond(&total, &before),
+            None => read("last"),
+        };
+        if !is_history && more.usage.total_tokens > 0 {
+            meter::add(&mut self.told, &Spend { responses: 1, ..more });
+            self.meter.reach(&self.told, out);
+        }
+    }
+}
+
+#[derive(Default)]
+struct Rollout {
+    path: PathBuf,
+    /// The end of the last whole line that was read.
+    offset: u64,
+    total: Spend,
+}
+
+impl Rollout {
+    /// A new thread has no file yet, and one on another machine never has.
+    fn read_on(&mut self) -> std::io::Result<()> {
+        let mut file = BufReader::new(File::open(&self.path)?);
+        file.seek(SeekFrom::Start(self.offset))?;
+        let mut line = Vec::new();
+        while file.read_until(b'\n', &mut line)? > 0 && line.ends_with(b"\n") {
+            self.offset += line.len() as u64;
+            if let Some(record) = rpc::object(&line).filter(|record| record["type"] == "token_usage_record") {
+                let keys = ["input_tokens", "cached_input_tokens", "output_tokens"];
+                meter::add(&mut self.total, &response(&record["payload"]["usage"], keys));
+            }
+            line.clear();
+        }
+        Ok(())
+    }
+}
+
+fn total(rollout: &Mutex<Rollout>) -> Spend {
+    let Ok(mut rollout) = rollout.lock() else { return Spend::default() };
+    let _ = rollout.read_on();
+    rollout.total.clone()
+}
+
+/// codex's input count includes the cached part.
+fn response(usage: &Value, keys: [&str; 3]) -> Spend {
+    let [input, cached, output] = keys.map(|key| usage[key].as_u64().unwrap_or(0));
+    Spend { usage: Usage::new(input.saturating_sub(cached), cached, output), cost_usd: None, responses: 1 }
+}
