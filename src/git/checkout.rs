@@ -13,7 +13,7 @@ use super::status::{Change, Status};
 use super::strays::Strays;
 use super::{Diff, Evidence, Repo, Site, branch_of};
 use crate::model::{Because, Error, Result, text};
-use crate::os::files::{create_private_dir, write_atomic};
+use crate::os::files::{create_private_dir, remove_tree, write_atomic};
 
 /// Git tries every pattern on every new file, so a long list would slow the child down.
 const MOST_EXCLUDED_STRAYS: usize = 1000;
@@ -49,22 +49,27 @@ impl Checkout {
     /// Makes the checkout under another name. `install` then gives it its own, so that none is ever seen half made.
     pub fn prepare(&mut self, site: Site) -> Result<()> {
         let draft = self.draft();
-        if draft.exists() {
-            fs::remove_dir_all(&draft).or_fail(format_args!("cannot remove {}", draft.display()))?;
-        }
-        let (copied, warnings) = fill(&self.repo, &self.parent, &draft, &self.base, site)?;
+        remove_tree(&draft)?;
+        let ((), (copied, warnings)) =
+            both(|| self.start_branch(), || fill(&self.repo, &self.parent, &draft, &self.base, site))?;
         self.progress = Progress {
             copied,
             origin: Some((self.repo.common_dir.clone(), self.repo.prefix(&site.spec.cwd))),
             ..Progress::default()
         };
         self.warnings.extend(warnings);
+        Ok(())
+    }
+
+    /// The branch keeps git from pruning the objects that the checkout borrows.
+    fn start_branch(&self) -> Result<()> {
         let branch = branch_ref(&self.name);
         let created = self.parent.call(&["update-ref", "-m", "depute: start", &branch, &self.base, ""]).run();
-        if created.is_err() && self.parent.find_commit(&branch)?.as_ref() != Some(&self.base) {
-            return created;
+        if created.is_err() && self.parent.find_commit(&branch)?.as_ref() == Some(&self.base) {
+            Ok(())
+        } else {
+            created
         }
-        Ok(())
     }
 
     pub fn install(&self) -> Result<()> {
@@ -180,7 +185,8 @@ impl Checkout {
     }
 
     fn commit_leftovers(&mut self, module: &Path, git: &Git) -> Result<()> {
-        let status = self.status(module, git)?;
+        // Git rereads each file that is as new as the index, in every call, until one may refresh the index.
+        let status = self.status(module, &git.with_env("GIT_OPTIONAL_LOCKS", "1"))?;
         let Some(repo) = Repo::at(&git.top).filter(|_| !status.entries.is_empty()) else { return Ok(()) };
         // The turn is over, so a lock can only be that of a git that was killed.
         let _ = fs::remove_file(repo.git_dir.join("index.lock"));

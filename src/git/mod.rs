@@ -22,6 +22,7 @@ mod status;
 mod strays;
 mod target;
 mod transfer;
+mod trial;
 mod workspace;
 
 pub use diff::{Diff, DiffStyle};
@@ -32,6 +33,7 @@ pub use release::{BranchFate, Fate, Release};
 pub use repo::{Repo, branch_of};
 pub use snapshot_refs::SnapshotRef;
 pub use target::{LandingLock, Target};
+pub use trial::Trial;
 pub use workspace::{Evidence, Site, Workspace, checkout_workdir};
 
 /// Variables that point git at one repository, as set inside a hook or an alias. They reach neither a child nor

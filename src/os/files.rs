@@ -2,7 +2,7 @@
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Read, Seek, SeekFrom, Write};
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
@@ -12,6 +12,23 @@ use crate::model::{Because, Env, Error, Result, text};
 
 pub fn create_private_dir(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
+/// Removes a directory if it is there, even one with read-only directories in it, as Go's module cache has.
+pub fn remove_tree(dir: &Path) -> Result<()> {
+    fn unlock(dir: &Path) -> io::Result<()> {
+        fs::set_permissions(dir, fs::Permissions::from_mode(0o700))?;
+        let mut entries = fs::read_dir(dir)?.flatten();
+        entries.try_for_each(|entry| if entry.file_type()?.is_dir() { unlock(&entry.path()) } else { Ok(()) })
+    }
+    match fs::remove_dir_all(dir) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied && !dir.is_symlink() => {
+            unlock(dir).and_then(|()| fs::remove_dir_all(dir))
+        }
+        removed => removed,
+    }
+    .or_fail(format_args!("cannot remove {}", dir.display()))
 }
 
 /// Replaces the file in one step.
