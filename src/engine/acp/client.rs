@@ -6,11 +6,11 @@ use serde_json::{Value, json};
 
 use super::items;
 use super::setup::{self, Setup, failure_of};
-use super::turn::Turn;
+use super::turn::{Turn, not_approved};
 use crate::engine::failure::from_stderr;
 use crate::engine::rpc::{self, Incoming, Rpc, RpcError, string};
 use crate::engine::{Command, Launch, Output, Protocol};
-use crate::model::{Event, Failure, FailureClass, Spend, text};
+use crate::model::{Event, Failure, FailureClass, Request, Spend, text};
 
 pub const PROMPT: &str = "session/prompt";
 
@@ -21,9 +21,9 @@ pub struct Client {
     pub setup: Setup,
     pub turn: Option<Turn>,
     pub steerable: bool,
-    /// ACP has no place for it, so it goes ahead of the conversation's first prompt.
-    pub system_prompt: Option<String>,
-    /// Whether a denial's reason, for which ACP has no place either, is sent as a prompt.
+    /// Goes ahead of each prompt until one is on record. At first it is the system prompt, which ACP has no place for.
+    pub preamble: Option<String>,
+    /// Whether a denial's reason, which ACP has no place for either, is sent as a prompt.
     pub prompts_with_reasons: bool,
     rpc: Rpc<&'static str>,
     /// Whether `Session` has been reported.
@@ -38,7 +38,7 @@ pub struct Client {
 struct Asked {
     id: Value,
     options: Value,
-    detail: String,
+    request: Request,
 }
 
 impl Client {
@@ -48,7 +48,7 @@ impl Client {
             setup: Setup::new(launch),
             turn: None,
             steerable: false,
-            system_prompt: launch.system_prompt.filter(|_| is_new).map(String::from),
+            preamble: launch.system_prompt.filter(|_| is_new).map(String::from),
             prompts_with_reasons: launch.ask,
             rpc: Rpc::default(),
             on_record: false,
@@ -83,7 +83,7 @@ impl Client {
 
     /// Starts a turn, or adds to the current one, which then ends when every prompt has been answered.
     pub fn prompt(&mut self, text: &str, out: &mut Output) {
-        let blocks: Vec<Value> = self.system_prompt.as_deref().into_iter().chain([text]).map(block).collect();
+        let blocks: Vec<Value> = self.preamble.as_deref().into_iter().chain([text]).map(block).collect();
         self.send_prompt(blocks, out);
     }
 
@@ -106,7 +106,7 @@ impl Client {
 
     /// Reports the conversation, now that it is known to hold the task. Resuming it sooner would lose the task.
     pub fn recorded(&mut self, out: &mut Output) {
-        self.system_prompt = None;
+        self.preamble = None;
         if let (false, Some(id)) = (std::mem::replace(&mut self.on_record, true), self.setup.session.clone()) {
             out.events.push(Event::Session { id, model: self.setup.model.clone() });
         }
@@ -147,7 +147,7 @@ impl Client {
     fn ask(&mut self, id: Value, params: &Value, out: &mut Output) {
         let Some(turn) = self.turn.as_mut().filter(|turn| !turn.cancelled) else { return reply_cancelled(&id, out) };
         let request = turn.request(id.to_string(), &params["toolCall"], out);
-        let asked = Asked { id, options: params["options"].clone(), detail: text::one_line(&request.detail, 200) };
+        let asked = Asked { id, options: params["options"].clone(), request: request.clone() };
         self.asked.insert(request.id.clone(), asked);
         self.recorded(out);
         out.events.push(Event::Permission(request));
@@ -155,9 +155,11 @@ impl Client {
 
     fn decide(&mut self, id: &str, allow: bool, reason: Option<String>, out: &mut Output) {
         let Some(asked) = self.asked.remove(id) else { return };
+        out.events.extend((!allow).then(|| not_approved(&asked.request)));
         if let Some(reason) = reason.as_ref().filter(|_| !allow && self.prompts_with_reasons) {
             self.cancel(out);
-            self.interjection = Some(format!("Your tool call ({}) was denied: {reason}\nCarry on.", asked.detail));
+            let call = text::one_line(&asked.request.detail, 200);
+            self.interjection = Some(format!("Your tool call ({call}) was denied: {reason}\nCarry on."));
         }
         let kinds = if allow { ["allow_once", "allow_always"] } else { ["reject_once", "reject_always"] };
         match kinds.iter().find_map(|kind| items(&asked.options).iter().find(|option| option["kind"] == *kind)) {

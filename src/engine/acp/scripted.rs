@@ -72,7 +72,7 @@ impl Protocol for Extended {
         let block = |text: String| json!({"type": "text", "text": text});
         match command {
             Command::Prompt(text) => {
-                let blocks: Vec<Value> = self.0.system_prompt.take().into_iter().chain([text]).map(block).collect();
+                let blocks: Vec<Value> = self.0.preamble.take().into_iter().chain([text]).map(block).collect();
                 self.0.send_prompt(blocks, out);
             }
             Command::Steer { id, text } => rpc::notify(STEER_METHOD, json!({"id": id, "prompt": [block(text)]}), out),

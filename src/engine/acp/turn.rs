@@ -131,6 +131,12 @@ impl Turn {
     }
 }
 
+/// What to report when a permission request is denied.
+pub fn not_approved(Request { kind, detail, .. }: &Request) -> Event {
+    let path = (*kind == ToolKind::Edit).then(|| text::head(detail, 300).to_owned());
+    Event::Denied { kind: *kind, path, detail: text::one_line(&format!("not approved: {detail}"), 300) }
+}
+
 fn kind_of(kind: &str) -> ToolKind {
     match kind {
         "read" | "search" => ToolKind::Read,

@@ -88,7 +88,7 @@ impl Engine for Opencode {
         let argv = [&launch.agent.command[..], &own, &launch.agent.args].concat();
         let mut client = Client::new(&launch);
         client.steerable = true;
-        client.system_prompt = None;
+        client.preamble = None;
         Ok(Connection { argv, env, protocol: Box::new(OpencodeProtocol::new(client, server, project)) })
     }
 }

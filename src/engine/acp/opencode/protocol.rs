@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use super::server::{EVENT, LOST, Server, is_prompt};
 use super::settings::ProjectFiles;
 use crate::engine::acp::client::{Client, Message, PROMPT, update_of};
+use crate::engine::acp::turn::not_approved;
 use crate::engine::acp::{count, items};
 use crate::engine::failure::{classify, reset_after};
 use crate::engine::rpc::{Incoming, string};
@@ -30,8 +31,8 @@ pub struct OpencodeProtocol {
     steers: Vec<(String, String)>,
     /// The prompts that opencode has not yet stored, with the id of each one that steers.
     unstored: VecDeque<Option<String>>,
-    /// The directory of each open permission request.
-    asked: HashMap<String, String>,
+    /// The open permission requests, each with its directory.
+    asked: HashMap<String, (Request, String)>,
     /// The turn's last model error, which ACP gives without its status.
     error: Option<Failure>,
 }
@@ -97,8 +98,9 @@ impl OpencodeProtocol {
             ("session.status", "retry") => self.retrying(&about["status"], out),
             ("session.error", _) if is_ours => self.error = model_error(&about["error"]),
             ("permission.asked", _) if self.client.is_working() => {
-                self.asked.insert(string(&about["id"]).into(), directory.into());
-                out.events.push(Event::Permission(request(about)));
+                let request = request(about);
+                self.asked.insert(request.id.clone(), (request.clone(), directory.into()));
+                out.events.push(Event::Permission(request));
             }
             ("message.part.updated", _) if is_prompt(&about["part"]) && is_ours => {
                 self.client.recorded(out);
@@ -163,7 +165,8 @@ impl Protocol for OpencodeProtocol {
             }
             Command::Cancel => self.client.cancel(out),
             Command::Decide { id, allow, reason } => {
-                let Some(directory) = self.asked.remove(&id) else { return };
+                let Some((request, directory)) = self.asked.remove(&id) else { return };
+                out.events.extend((!allow).then(|| not_approved(&request)));
                 let mut decision = json!({"reply": if allow { "once" } else { "reject" }});
                 if let Some(reason) = reason {
                     decision["message"] = reason.into();
