@@ -3,6 +3,8 @@
 mod launch;
 mod protocol;
 mod spend;
+#[cfg(test)]
+mod tests;
 mod tools;
 
 use std::path::PathBuf;

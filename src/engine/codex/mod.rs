@@ -3,6 +3,8 @@
 mod protocol;
 mod spend;
 mod strict;
+#[cfg(test)]
+mod tests;
 mod thread;
 mod tools;
 
