@@ -18,6 +18,7 @@ use self::client::Client;
 pub use self::gemini::Gemini;
 pub use self::opencode::Opencode;
 pub use self::scripted::Scripted;
+use super::rpc::items;
 use super::{Connection, Engine, Launch, Reports};
 use crate::model::{Access, Account, Agent, Env, Error, Result, RunOptions, Tier};
 
@@ -70,10 +71,6 @@ impl Engine for Generic {
 /// Settings in JSON with comments. Bad ones are the engine's to complain of.
 fn parse_settings(text: &str) -> Value {
     jsonc_parser::parse_to_serde_value(text, &Default::default()).unwrap_or_default()
-}
-
-fn items(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
 }
 
 fn count(value: &Value) -> u64 {

@@ -143,7 +143,7 @@ impl AppServer {
                     self.item(&params["item"], out);
                 }
             }
-            "thread/tokenUsage/updated" => self.spending.update(params, is_main && self.last_turn.is_none(), out),
+            "thread/tokenUsage/updated" => self.spending.update(params, is_main, self.last_turn.is_some(), out),
             ROLLOUT_GREW => self.spending.read_rollout(out),
             "account/rateLimits/updated" => {
                 let windows = ["primary", "secondary"].map(|name| &params["rateLimits"][name]);

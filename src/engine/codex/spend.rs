@@ -29,6 +29,8 @@ pub struct Spending {
     meter: Meter,
     /// The sum of what the server has told, over the thread and its sub-agents.
     told: Spend,
+    /// The part of that which the thread's rollout lacks.
+    by_sub_agents: Spend,
     /// Each thread's last total, which runs on across processes.
     totals: HashMap<String, Spend>,
     rollout: Arc<Mutex<Rollout>>,
@@ -67,20 +69,27 @@ impl Spending {
     }
 
     pub fn read_rollout(&mut self, out: &mut Output) {
-        self.meter.reach(&total(&self.rollout), out);
+        let mut total = total(&self.rollout);
+        meter::add(&mut total, &self.by_sub_agents);
+        self.meter.reach(&total, out);
     }
 
-    /// A `thread/tokenUsage/updated`. After a resume the server repeats the last one, which `is_history`.
-    pub fn update(&mut self, params: &Value, is_history: bool, out: &mut Output) {
+    /// A `thread/tokenUsage/updated`. Before the first turn it only repeats an earlier process's last one.
+    pub fn update(&mut self, params: &Value, is_main: bool, prompted: bool, out: &mut Output) {
         let read = |key| response(&params["tokenUsage"][key], ["inputTokens", "cachedInputTokens", "outputTokens"]);
         let total = read("total");
         let more = match self.totals.insert(string(&params["threadId"]).to_owned(), total.clone()) {
             Some(before) => meter::beyond(&total, &before),
             None => read("last"),
         };
-        if !is_history && more.usage.total_tokens > 0 {
-            meter::add(&mut self.told, &Spend { responses: 1, ..more });
+        if prompted && more.usage.total_tokens > 0 {
+            let more = Spend { responses: 1, ..more };
+            meter::add(&mut self.told, &more);
+            if !is_main {
+                meter::add(&mut self.by_sub_agents, &more);
+            }
             self.meter.reach(&self.told, out);
+            self.read_rollout(out);
         }
     }
 }
