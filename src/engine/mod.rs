@@ -9,14 +9,17 @@ mod codex;
 pub mod environment;
 pub mod failure;
 mod meter;
+pub mod pane;
 pub mod rpc;
 pub mod scripted;
 #[cfg(test)]
 mod testing;
+mod transcript;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::model::{Access, Account, Agent, EngineKind, Env, Event, Failure, McpMode, Result, RunOptions, Tier, text};
@@ -95,7 +98,7 @@ pub struct Connection {
     pub protocol: Box<dyn Protocol>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Command {
     /// Starts a turn. Sent after `Ready`, and again only after `TurnEnd`.
     Prompt(String),

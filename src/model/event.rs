@@ -56,6 +56,18 @@ pub enum Event {
     Usage(Spend),
     /// The engine waits for a decision on a tool call.
     Permission(Request),
+    /// The person answered that request in the engine's own interface.
+    Answered {
+        id: String,
+    },
+    /// What an engine's interface shows that only a person can clear; null once it has gone.
+    Dialog {
+        what: Option<String>,
+    },
+    /// The person entered a prompt in an engine's interface, which holds it until depute opens a turn.
+    Typed {
+        text: String,
+    },
     /// An edit or a command failed for lack of permission.
     Denied {
         kind: ToolKind,

@@ -5,9 +5,11 @@ use serde_json::{Value, json};
 use crate::engine::Launch;
 use crate::model::{Access, Agent, Env, Error, McpMode, Result};
 
-/// Tools that wait for a person, leave the directory, reach other sessions, or go on after the turn.
-const ATTENDED_TOOLS: &str = "AskUserQuestion,EnterPlanMode,ExitPlanMode,EnterWorktree,ExitWorktree,ListAgents,\
-                              SendMessage,CronCreate,CronDelete,CronList,Monitor,ScheduleWakeup,Workflow";
+/// Tools that wait for a person.
+const ATTENDED_TOOLS: &str = "AskUserQuestion,EnterPlanMode,ExitPlanMode";
+/// Tools that leave the directory, reach other sessions, or go on after the turn.
+pub const WANDERING_TOOLS: &str =
+    "EnterWorktree,ExitWorktree,ListAgents,SendMessage,CronCreate,CronDelete,CronList,Monitor,ScheduleWakeup,Workflow";
 const SUB_AGENT_TOOLS: &str = "Agent,Task";
 pub const EDIT_TOOLS: [&str; 3] = ["Edit", "Write", "NotebookEdit"];
 
@@ -43,20 +45,28 @@ pub fn check(agent: &Agent) -> Result<()> {
 }
 
 pub fn argv(launch: &Launch<'_>) -> Vec<String> {
+    // `--setting-sources` would stop the project's hooks too, but CLAUDE.md would go with them.
+    let settings = if launch.access == Access::ReadOnly { json!({"disableAllHooks": true}) } else { json!({}) };
+    let headless = [
+        "--input-format=stream-json",
+        "--output-format=stream-json",
+        "--permission-prompt-tool=stdio",
+        "--print",
+        "--verbose",
+        "--include-partial-messages",
+    ];
+    command_line(launch, settings, &format!("{ATTENDED_TOOLS},{WANDERING_TOOLS}"), headless.map(String::from).into())
+}
+
+/// What claude is given with or without its interface, around `settings`, the `tools` to turn off and `more`.
+pub fn command_line(launch: &Launch<'_>, mut settings: Value, tools: &str, more: Vec<String>) -> Vec<String> {
     let read_only = launch.access == Access::ReadOnly;
-    let mut off = vec![ATTENDED_TOOLS];
+    let mut off = vec![tools];
     off.extend(launch.capped.then_some(SUB_AGENT_TOOLS));
     off.extend(EDIT_TOOLS.iter().filter(|_| read_only));
-    let mut settings = json!({"sandbox": {"enabled": false}});
-    if read_only {
-        // `--setting-sources` would stop the project's hooks too, but CLAUDE.md would go with them.
-        settings["disableAllHooks"] = true.into();
-    }
+    settings["sandbox"] = json!({"enabled": false});
     let options = [
-        ("--input-format", Some("stream-json".to_owned())),
-        ("--output-format", Some("stream-json".to_owned())),
         ("--permission-mode", Some("default".to_owned())),
-        ("--permission-prompt-tool", Some("stdio".to_owned())),
         ("--settings", Some(settings.to_string())),
         ("--disallowedTools", Some(off.join(","))),
         ("--tools", (read_only && !launch.confined).then(|| "Read,Grep,Glob".to_owned())),
@@ -67,7 +77,7 @@ pub fn argv(launch: &Launch<'_>) -> Vec<String> {
     let mut argv = launch.agent.command.clone();
     argv.extend(options.into_iter().filter_map(|(flag, value)| Some(format!("{flag}={}", value?))));
     argv.extend((launch.mcp == McpMode::None).then(|| "--strict-mcp-config".to_owned()));
-    argv.extend(["--print", "--verbose", "--include-partial-messages"].map(String::from));
+    argv.extend(more);
     argv.extend(launch.agent.args.iter().cloned());
     argv
 }

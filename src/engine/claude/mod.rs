@@ -6,6 +6,7 @@ mod spend;
 #[cfg(test)]
 mod tests;
 mod tools;
+mod ui;
 
 use std::path::PathBuf;
 

@@ -76,7 +76,7 @@ impl Tools {
     }
 }
 
-fn kind(tool: &str) -> ToolKind {
+pub fn kind(tool: &str) -> ToolKind {
     match tool {
         "Read" | "Grep" | "Glob" => ToolKind::Read,
         "Bash" | "PowerShell" => ToolKind::Execute,
@@ -85,7 +85,7 @@ fn kind(tool: &str) -> ToolKind {
     }
 }
 
-fn detail(input: &Value) -> String {
+pub fn detail(input: &Value) -> String {
     let keys = ["command", "file_path", "notebook_path", "pattern", "url", "query", "description"];
     match keys.iter().find_map(|key| input[key].as_str()) {
         Some(detail) => detail.to_owned(),

@@ -7,6 +7,7 @@ mod strict;
 mod tests;
 mod thread;
 mod tools;
+mod ui;
 
 use std::path::PathBuf;
 

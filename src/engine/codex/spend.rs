@@ -4,8 +4,6 @@
 //! rollout file has it at once, so that is read too.
 
 use std::collections::HashMap;
-use std::fs::File;
-use std::io::{BufRead, BufReader, Seek, SeekFrom};
 use std::path::PathBuf;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Mutex};
@@ -15,7 +13,8 @@ use serde_json::Value;
 
 use crate::engine::Output;
 use crate::engine::meter::{self, Meter};
-use crate::engine::rpc::{self, string};
+use crate::engine::rpc::string;
+use crate::engine::transcript::Transcript;
 use crate::model::{Spend, Usage};
 
 /// The method of the line that says that the rollout has news.
@@ -41,8 +40,7 @@ pub struct Spending {
 impl Spending {
     /// Counts what is added to the rollout from now on.
     pub fn watch(&mut self, path: PathBuf, side: Arc<dyn Fn(Vec<u8>) + Send + Sync>) {
-        let offset = path.metadata().map_or(0, |file| file.len());
-        self.rollout = Arc::new(Mutex::new(Rollout { path, offset, total: Spend::default() }));
+        self.rollout = Arc::new(Mutex::new(Rollout { file: Transcript::from_now(path), total: Spend::default() }));
         let (sender, receiver) = mpsc::channel();
         self.watcher = Some(sender);
         let rollout = self.rollout.clone();
@@ -96,34 +94,22 @@ impl Spending {
 
 #[derive(Default)]
 struct Rollout {
-    path: PathBuf,
-    /// The end of the last whole line that was read.
-    offset: u64,
+    file: Transcript,
     total: Spend,
 }
 
-impl Rollout {
-    /// A new thread has no file yet, and one on another machine never has.
-    fn read_on(&mut self) -> std::io::Result<()> {
-        let mut file = BufReader::new(File::open(&self.path)?);
-        file.seek(SeekFrom::Start(self.offset))?;
-        let mut line = Vec::new();
-        while file.read_until(b'\n', &mut line)? > 0 && line.ends_with(b"\n") {
-            self.offset += line.len() as u64;
-            if let Some(record) = rpc::object(&line).filter(|record| record["type"] == "token_usage_record") {
-                let keys = ["input_tokens", "cached_input_tokens", "output_tokens"];
-                meter::add(&mut self.total, &response(&record["payload"]["usage"], keys));
-            }
-            line.clear();
-        }
-        Ok(())
-    }
-}
-
+/// A new thread has no file yet, and one on another machine never has.
 fn total(rollout: &Mutex<Rollout>) -> Spend {
     let Ok(mut rollout) = rollout.lock() else { return Spend::default() };
-    let _ = rollout.read_on();
-    rollout.total.clone()
+    let Rollout { file, total } = &mut *rollout;
+    file.read(|record| in_record(&record).iter().for_each(|spend| meter::add(total, spend)));
+    total.clone()
+}
+
+/// The response that a line of the rollout tells of.
+pub fn in_record(record: &Value) -> Option<Spend> {
+    let keys = ["input_tokens", "cached_input_tokens", "output_tokens"];
+    (record["type"] == "token_usage_record").then(|| response(&record["payload"]["usage"], keys))
 }
 
 /// codex's input count includes the cached part.

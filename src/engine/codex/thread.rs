@@ -28,18 +28,8 @@ impl Settings {
             // codex asks before such commands as `rm -rf`, and `never` would be a no.
             _ => ("danger-full-access", "on-request"),
         };
-        let no_mcp = launch.mcp == McpMode::None;
-        let switches = [
-            // With no network it would try for ever, and a goal would start turns of its own.
-            ("features.unbounded_connection_retries", true),
-            ("features.goals", true),
-            ("features.hooks", read_only),
-            ("features.apps", no_mcp),
-            ("features.plugins", no_mcp),
-            ("features.memories", launch.capped),
-            ("agents.enabled", launch.capped),
-        ];
-        let config: Value = switches.into_iter().filter(|(_, off)| *off).map(|(key, _)| (key, false)).collect();
+        let off = switched_off(launch).chain(read_only.then_some("features.hooks"));
+        let config: Value = off.map(|key| (key, false)).collect();
         let strict = launch.schema.and_then(strict::convert);
         Self {
             resume: launch.resume.map(String::from),
@@ -68,8 +58,7 @@ impl Settings {
             params["config"]["mcp_servers"][name] = json!({"enabled": false});
         }
         if let Some(text) = self.system_prompt.as_deref() {
-            let both: Vec<&str> = configured["developer_instructions"].as_str().into_iter().chain([text]).collect();
-            params["developerInstructions"] = both.join("\n\n").into();
+            params["developerInstructions"] = instructions(configured, text).into();
         }
         let Some(id) = self.resume.as_deref() else { return ("thread/start", params) };
         params["threadId"] = id.into();
@@ -83,6 +72,26 @@ impl Settings {
         params["input"] = input(prompt);
         params
     }
+}
+
+/// The features that a run goes without.
+pub fn switched_off(launch: &Launch<'_>) -> impl Iterator<Item = &'static str> {
+    let no_mcp = launch.mcp == McpMode::None;
+    let switches = [
+        // With no network it would try for ever, and a goal would start turns of its own.
+        ("features.unbounded_connection_retries", true),
+        ("features.goals", true),
+        ("features.apps", no_mcp),
+        ("features.plugins", no_mcp),
+        ("features.memories", launch.capped),
+        ("agents.enabled", launch.capped),
+    ];
+    switches.into_iter().filter(|(_, off)| *off).map(|(key, _)| key)
+}
+
+/// The user's own standing instructions, then the run's.
+pub fn instructions(configured: &Value, text: &str) -> String {
+    configured["developer_instructions"].as_str().into_iter().chain([text]).collect::<Vec<_>>().join("\n\n")
 }
 
 pub fn input(text: &str) -> Value {

@@ -1,0 +1,315 @@
+//! One conversation in an engine's interface: what is typed and when, and what each hook is told.
+//!
+//! Nothing is typed unless the input box is empty and has the keyboard, and Enter follows only if that still holds.
+
+use std::collections::BTreeMap;
+use std::mem;
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+
+use super::terminal::{Draft, Screen};
+use super::ui::{End, Reader, State};
+use crate::engine::rpc::string;
+use crate::engine::{Command, Output};
+use crate::model::{Event, Failure, FailureClass, Request, text};
+
+/// Linux takes 128 KiB in one argument. A longer first prompt is pasted.
+const LONGEST_ARGUMENT: usize = 100_000;
+/// The engines move more than this from a hook's output to a file. A longer message waits for the turn's end.
+const LONGEST_STEER: usize = 6_000;
+/// Long enough for a dialog that the paste raced with to show.
+const BEFORE_ENTER: Duration = Duration::from_millis(100);
+/// A dialog that lasts no longer than this is the interface redrawing.
+const FLICKER: Duration = Duration::from_millis(300);
+/// How long the engine may stay in a state that it should leave by itself.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+pub type HookId = u64;
+
+#[derive(Debug, PartialEq)]
+pub enum Act {
+    /// Starts the engine, with this prompt as its last argument.
+    Start(Option<String>),
+    Keys(String),
+    /// Lets a hook end, with this output.
+    Answer(HookId, Value),
+}
+
+#[derive(Debug, PartialEq)]
+enum Turn {
+    None,
+    Pasted,
+    /// The engine has the prompt, and has not yet said so.
+    Sent,
+    Running,
+}
+
+pub struct Conversation {
+    reader: Box<dyn Reader>,
+    pub screen: Screen,
+    draft: Draft,
+    started: bool,
+    state: (State, Instant),
+    turn: (Turn, Instant),
+    /// The prompt that waits for the input box.
+    next: Option<String>,
+    /// The person's prompt, which its hook holds back until the supervisor opens a turn for it.
+    typed: Option<(HookId, String)>,
+    steers: Vec<(String, String)>,
+    asks: BTreeMap<HookId, Value>,
+    after_tools: Vec<HookId>,
+    cancelled: bool,
+    reported: Option<String>,
+    pub acts: Vec<Act>,
+    pub out: Output,
+}
+
+impl Conversation {
+    pub fn new(reader: Box<dyn Reader>) -> Self {
+        Self {
+            reader,
+            screen: Screen::default(),
+            draft: Draft::default(),
+            started: false,
+            state: (State::Starting, Instant::now()),
+            turn: (Turn::None, Instant::now()),
+            next: None,
+            typed: None,
+            steers: Vec::new(),
+            asks: BTreeMap::new(),
+            after_tools: Vec::new(),
+            cancelled: false,
+            reported: None,
+            acts: Vec::new(),
+            out: Output::default(),
+        }
+    }
+
+    pub fn command(&mut self, command: Command) {
+        match command {
+            Command::Prompt(prompt) => self.prompt(prompt),
+            Command::Steer { id, text } => self.steers.push((id, text)),
+            Command::Cancel => self.cancel(),
+            Command::Decide { id, allow, reason } => {
+                let refusal = (!allow).then(|| reason.as_deref().unwrap_or("Permission was denied."));
+                id.parse().into_iter().for_each(|id| self.decide(id, refusal));
+            }
+        }
+    }
+
+    /// An empty prompt only opens the interface.
+    fn prompt(&mut self, prompt: String) {
+        self.cancelled = false;
+        let is_first = !mem::replace(&mut self.started, true);
+        let mut prompt = Some(prompt).filter(|prompt| !prompt.is_empty());
+        if is_first {
+            self.state.1 = Instant::now();
+            let argument = prompt.take_if(|prompt| prompt.len() <= LONGEST_ARGUMENT && !prompt.contains('\0'));
+            self.set_turn(if argument.is_some() { Turn::Sent } else { Turn::None });
+            self.acts.push(Act::Start(argument.as_deref().map(as_plain_text)));
+        }
+        if let Some((hook, typed)) = self.typed.take() {
+            prompt.take_if(|prompt| *prompt == typed);
+            self.begin(hook);
+        }
+        self.next = prompt;
+    }
+
+    fn cancel(&mut self) {
+        self.cancelled = true;
+        let was_waiting = self.next.take().is_some();
+        if let Some((hook, _)) = self.typed.take() {
+            let reason = "depute cannot open a turn for this prompt; `depute status` says why";
+            self.acts.push(Act::Answer(hook, json!({"decision": "block", "reason": reason})));
+            self.draft.set_empty(false);
+        }
+        if self.turn.0 == Turn::Running {
+            self.acts.push(Act::Keys("\x1b".into()));
+        } else if was_waiting || self.turn.0 != Turn::None {
+            self.finish(End::Interrupted { restored: self.turn.0 == Turn::Pasted });
+        }
+    }
+
+    fn decide(&mut self, id: HookId, refusal: Option<&str>) {
+        if let Some(hook) = self.asks.remove(&id) {
+            self.acts.push(Act::Answer(id, self.reader.decision(&hook, refusal, &mut self.out)));
+            self.state.1 = Instant::now();
+        }
+    }
+
+    pub fn keys(&mut self, bytes: &[u8]) {
+        self.draft.feed(bytes, !matches!(self.state.0, State::Idle | State::Busy));
+        if bytes.contains(&b'\r') {
+            self.screen.forget_words();
+        }
+    }
+
+    pub fn hook(&mut self, id: HookId, hook: Value) {
+        let is_main = hook["agent_id"].is_null();
+        if let Some(request) = self.reader.hook(&hook, &mut self.out) {
+            self.out.events.push(Event::Permission(Request { id: id.to_string(), ..request }));
+            self.asks.insert(id, hook);
+            return;
+        }
+        match string(&hook["hook_event_name"]) {
+            "UserPromptSubmit" if is_main => self.submitted(id, string(&hook["prompt"])),
+            "PostToolUse" if is_main => self.after_tools.push(id),
+            _ => self.acts.push(Act::Answer(id, Value::Null)),
+        }
+    }
+
+    fn submitted(&mut self, hook: HookId, prompt: &str) {
+        if self.turn.0 == Turn::None && self.next.is_none() && self.typed.is_none() && !prompt.is_empty() {
+            self.typed = Some((hook, prompt.to_owned()));
+            return self.out.events.push(Event::Typed { text: prompt.to_owned() });
+        }
+        if self.turn.0 != Turn::Sent {
+            self.out.events.push(Event::Message { id: format!("typed-{hook}"), text: prompt.to_owned() });
+        }
+        self.begin(hook);
+    }
+
+    fn begin(&mut self, hook: HookId) {
+        self.set_turn(Turn::Running);
+        self.reader.begin(&mut self.out);
+        self.acts.push(Act::Answer(hook, Value::Null));
+    }
+
+    /// The engine stopped waiting for a hook: the person answered its dialog, or pressed Escape.
+    pub fn hook_gone(&mut self, id: HookId) {
+        if self.asks.remove(&id).is_some() {
+            self.out.events.push(Event::Answered { id: id.to_string() });
+        }
+        if self.typed.as_ref().is_some_and(|(hook, _)| *hook == id) {
+            self.draft.set_empty(false);
+        }
+    }
+
+    /// Catches up with the engine, and does what has become due. `quiet` is how long it has drawn nothing.
+    pub fn look(&mut self, engine: u32, quiet: Duration) {
+        let state = self.reader.look(engine, &self.screen, &mut self.out);
+        if let Some(state) = state.filter(|state| *state != self.state.0) {
+            // claude leaves a hook running when the person answers first. A later dialog's hook may be here already.
+            if self.state.0 == State::Asking && self.asks.len() == 1 && self.state.1.elapsed() > FLICKER {
+                self.drop_asks();
+            }
+            self.state = (state, Instant::now());
+        }
+        if self.turn.0 == Turn::Running
+            && let Some(end) = self.reader.end(&mut self.out)
+        {
+            self.finish(end);
+        }
+        if !self.reader.owes_a_price() {
+            mem::take(&mut self.after_tools).into_iter().for_each(|hook| self.steer(hook));
+        }
+        self.type_prompt();
+        let obstacle = self.obstacle(quiet);
+        if obstacle != self.reported {
+            self.reported.clone_from(&obstacle);
+            self.out.events.push(Event::Dialog { what: obstacle });
+        }
+    }
+
+    /// Whether something may fall due with no sign from the engine.
+    pub fn is_waiting(&self) -> bool {
+        self.turn.0 != Turn::None || self.next.is_some() || self.state.0 == State::Starting
+    }
+
+    fn drop_asks(&mut self) {
+        for id in mem::take(&mut self.asks).into_keys() {
+            self.acts.push(Act::Answer(id, Value::Null));
+            self.out.events.push(Event::Answered { id: id.to_string() });
+        }
+    }
+
+    /// A message goes in with a tool's result: typing it in mid-turn could answer a dialog.
+    fn steer(&mut self, hook: HookId) {
+        let mut said = String::new();
+        while let Some((id, text)) = self.steers.first().filter(|_| !self.cancelled) {
+            if said.len() + text.len() > LONGEST_STEER {
+                break;
+            }
+            said += &format!("A message from the user, sent while you work:\n{text}\n");
+            self.out.events.push(Event::Delivered { id: id.clone() });
+            self.steers.remove(0);
+        }
+        let context = json!({"hookEventName": "PostToolUse", "additionalContext": said});
+        let output = json!({"systemMessage": text::one_line(&said, 300), "hookSpecificOutput": context});
+        self.acts.push(Act::Answer(hook, if said.is_empty() { Value::Null } else { output }));
+    }
+
+    fn type_prompt(&mut self) {
+        let is_free = self.state.0 == State::Idle && self.draft.is_empty() && self.state.1.elapsed() >= BEFORE_ENTER;
+        match self.turn.0 {
+            Turn::None if is_free && self.turn.1.elapsed() >= BEFORE_ENTER => {
+                let Some(prompt) = self.next.take() else { return };
+                self.out.events.extend(self.reader.alters(&prompt).map(|how| Event::Warning { text: how.into() }));
+                let paste = as_plain_text(&text::printable(&prompt));
+                self.acts.push(Act::Keys(format!("\x1b[200~{paste}\x1b[201~")));
+                self.set_turn(Turn::Pasted);
+            }
+            Turn::Pasted if is_free && self.turn.1.elapsed() >= BEFORE_ENTER => {
+                self.acts.push(Act::Keys("\r".into()));
+                self.set_turn(Turn::Sent);
+            }
+            _ => {}
+        }
+    }
+
+    /// What keeps the engine from going on, or from taking a prompt, until a person acts.
+    fn obstacle(&self, quiet: Duration) -> Option<String> {
+        let (state, lasted) = (&self.state.0, self.state.1.elapsed());
+        match (state, &self.turn.0) {
+            _ if !self.asks.is_empty() => None,
+            (State::Dialog(what), _) if lasted > FLICKER => Some(what.clone()),
+            (State::Asking, _) if lasted > PATIENCE / 6 => Some("a permission dialog".into()),
+            (State::Starting, _) if quiet > PATIENCE && !self.screen.words().is_empty() => {
+                Some(format!("a start-up screen that ends with: {}", text::tail(&self.screen.words(), 200)))
+            }
+            (State::Idle, Turn::None | Turn::Pasted) if !self.draft.is_empty() => {
+                Some("unsent text in the input box, which Enter sends and Ctrl-C clears".into())
+            }
+            (State::Idle, Turn::Sent) if lasted.min(self.turn.1.elapsed()) > PATIENCE => {
+                Some("a prompt that was entered and not taken".into())
+            }
+            _ => None,
+        }
+    }
+
+    fn finish(&mut self, end: End) {
+        self.set_turn(Turn::None);
+        self.drop_asks();
+        let (answer, failure) = match end {
+            End::Answered(answer) => (answer, None),
+            End::Failed(failure) => (None, Some(failure)),
+            End::Interrupted { restored } => {
+                if restored && self.cancelled && self.draft.is_empty() {
+                    self.acts.push(Act::Keys("\x03".into()));
+                } else if restored {
+                    self.draft.set_empty(false);
+                }
+                (None, (!self.cancelled).then(|| Failure::new(FailureClass::Killed, "interrupted in the pane")))
+            }
+        };
+        // The person got a turn in first, and the supervisor's prompt is still to come.
+        if self.next.is_none() {
+            self.steers.clear();
+            self.out.events.push(Event::TurnEnd { answer, structured: None, failure });
+        }
+    }
+
+    fn set_turn(&mut self, turn: Turn) {
+        self.turn = (turn, Instant::now());
+    }
+}
+
+/// A space at either end keeps text from being a command (`/clear`, `!ls`, claude's `update`), a continued line or
+/// a file to complete.
+fn as_plain_text(prompt: &str) -> String {
+    let is_plain = |word: &str| word.starts_with(char::is_alphanumeric) && !word.ends_with('\\');
+    let before = if prompt.starts_with(['/', '!', '-']) { " " } else { "" };
+    let after = prompt.rsplit_once(char::is_whitespace).is_none_or(|(_, last)| !last.is_empty() && !is_plain(last));
+    format!("{before}{prompt}{}", if after { " " } else { "" })
+}
