@@ -29,7 +29,8 @@ const UNAUTHORIZED: &[&str] = &[
     "refresh token",
 ];
 /// EACCES is Landlock's answer, and EPERM that of the macOS sandbox.
-const REFUSALS: &[&str] = &["permission denied", "read-only file system", "operation not permitted", "eacces:"];
+const REFUSALS: &[&str] =
+    &["permission denied", "read-only file system", "operation not permitted", "eacces:", "permissiondenied:"];
 /// The same words, about something other than a file.
 const NOT_WRITES: &[&str] = &["publickey", "kill", "socket"];
 

@@ -72,15 +72,16 @@ impl Turn {
         let is_draft = status == "pending" && call["rawInput"].is_object() && call["rawInput"]["command"].is_null();
         let kind = self.track(call, !is_draft, out).kind;
         if matches!(status, "completed" | "failed") {
-            self.running.remove(id);
+            let edited = self.running.remove(id).map(|tool| tool.detail).filter(|_| kind == ToolKind::Edit);
             let blocks = items(&call["content"]).iter().filter_map(|block| block["content"]["text"].as_str());
             let output = blocks.collect::<Vec<_>>().join("\n");
             let exit_code = call["rawOutput"]["metadata"]["exit"].as_i64().unwrap_or(0);
             // A command that was cancelled is reported as completed.
             let ok = status == "completed" && exit_code == 0 && !(self.cancelled && kind == ToolKind::Execute);
             out.tool_end(id, ok, &output);
-            if kind == ToolKind::Execute || !ok {
-                out.events.extend(denial(kind, &output));
+            let suspect = kind == ToolKind::Execute || !ok;
+            if let (true, Some(Event::Denied { path, detail, .. })) = (suspect, denial(kind, &output)) {
+                out.events.push(Event::Denied { kind, path: edited.or(path), detail });
             }
         }
     }
