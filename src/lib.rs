@@ -3,7 +3,12 @@
 //! The library exists for the `depute` binary and its tests; it is not a stable API.
 //! ARCHITECTURE.md has the code map and the order in which modules may import each other.
 
+pub mod cli;
 pub mod engine;
 pub mod git;
+pub mod launch;
 pub mod model;
+pub mod ops;
 pub mod os;
+pub mod store;
+pub mod supervisor;

@@ -4,12 +4,13 @@ use std::fmt::{self, Display};
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
+use globset::{GlobBuilder, GlobSet};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::{Map, Value};
 
-use super::{Error, Result, Span, text};
+use super::{Because, Error, Result, Span, text};
 
 /// An enum of fixed words that read the same as a flag and in a file, in any letter case.
 macro_rules! words {
@@ -339,6 +340,23 @@ impl RunOptions {
 
     pub fn asks(&self) -> bool {
         self.ask == Some(true)
+    }
+
+    /// Matches what `allow_paths` allows. A glob that names a directory allows all that is in it.
+    pub fn allowed_paths(&self) -> Result<GlobSet> {
+        let mut set = GlobSet::builder();
+        for typed in self.allowed_globs() {
+            let glob = typed.trim_start_matches("./").trim_end_matches('/');
+            let glob = if matches!(glob, "" | ".") { "**" } else { glob };
+            if glob.starts_with('/') || glob.split('/').any(|part| part == "..") {
+                let error = Error::refused(format!("--allow-paths `{typed}` is not within the repository"));
+                return Err(error.hint("write it from the repository's top level, as in src/**"));
+            }
+            for glob in [glob, &format!("{glob}/**")] {
+                set.add(GlobBuilder::new(glob).literal_separator(true).build().or_refuse("--allow-paths")?);
+            }
+        }
+        set.build().or_refuse("--allow-paths")
     }
 
     /// `allow_paths`, split at the commas that are outside `{a,b}`.

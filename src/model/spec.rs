@@ -50,7 +50,7 @@ impl Agent {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Spec {
-    /// Random, and never reused as names are. It marks the run's processes and names its TMPDIR.
+    /// Random, and new for each supervisor. It marks the run's processes and names its TMPDIR.
     pub token: String,
     pub agent: Agent,
     pub fallback: Option<Agent>,
@@ -58,15 +58,21 @@ pub struct Spec {
     /// The merged options, with paths made absolute. The engine's own are in `agent`.
     pub options: RunOptions,
     pub access: Access,
+    /// Set where the kernel could not confine the run at launch, and its access allowed that.
+    pub unconfined: bool,
     /// The caller's directory. A run in a checkout works in the same subdirectory of that.
     pub cwd: PathBuf,
     /// The commit that a checkout starts from.
     pub base: Option<String>,
     /// The content of `--schema`.
     pub schema: Option<Value>,
+    /// The caller's own directory tree that the run may write, which a second writer must keep out of.
+    pub writes_in: Option<PathBuf>,
     pub prices: BTreeMap<String, Price>,
     /// Every ledger that the run is charged to.
     pub ledgers: Vec<String>,
+    /// Whether it or one of its ledgers has a cap in dollars.
+    pub capped_in_dollars: bool,
     pub max_running: u32,
     /// The runs above this one, nearest last.
     pub ancestors: Vec<String>,

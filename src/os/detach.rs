@@ -65,3 +65,16 @@ pub fn adopt_orphans() {
     #[cfg(target_os = "linux")]
     let _ = rustix::process::set_child_subreaper(Some(rustix::process::getpid()));
 }
+
+/// Lets what this process starts from now on leave its tree.
+pub fn release_orphans() {
+    #[cfg(target_os = "linux")]
+    let _ = rustix::process::set_child_subreaper(None);
+}
+
+/// Points standard input and output at `file`, so that no process started from here inherits what they were.
+pub fn replace_stdin_and_stdout(file: &File) -> io::Result<()> {
+    // SAFETY: descriptors 0 and 1 stay open, and no object owns them.
+    let failed = [0, 1].into_iter().any(|fd| unsafe { libc::dup2(file.as_raw_fd(), fd) } < 0);
+    if failed { Err(io::Error::last_os_error()) } else { Ok(()) }
+}

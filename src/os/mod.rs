@@ -5,4 +5,5 @@ pub mod detach;
 pub mod files;
 pub mod process;
 pub mod socket;
+pub mod wait;
 pub mod writable;

@@ -45,7 +45,7 @@ impl Process {
         table::environment(self.pid).iter().any(|other| *other == *entry)
     }
 
-    fn is_alive(&self) -> bool {
+    pub fn is_alive(&self) -> bool {
         Self::get(self.pid).is_some_and(|now| now.started == self.started && !now.zombie)
     }
 

@@ -1,0 +1,132 @@
+//! The command line: parse, call `ops`, render. No rule lives here.
+
+mod demo;
+mod follow;
+mod internal;
+mod output;
+mod progress;
+mod render;
+mod set_up;
+mod start;
+mod steer;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use self::output::Output;
+use crate::model::{Because, Env, Result};
+use crate::ops::Context;
+use crate::supervisor::nesting;
+
+/// Hand work to coding agents, cap their spend, verify the result and land it
+#[derive(Parser)]
+#[command(name = "depute", version, arg_required_else_help = true, max_term_width = 110, after_help = AFTER_HELP)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// Print JSON on standard output
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+const AFTER_HELP: &str = "Start with `depute demo`, or `depute run claude \"fix the failing test\"`.\n\
+    Exit codes: 0 ok, 1 finished but not ok, 2 refused, 3 still pending, 4 blocked, 70 a bug in depute.";
+
+#[derive(Subcommand)]
+#[command(defer = true)]
+enum Command {
+    /// Start a run, wait for it and print its answer
+    Run(Box<start::Run>),
+    /// Start a run and print its name
+    Spawn(Box<start::Task>),
+
+    /// List runs
+    List(follow::List),
+    /// Show what a run is doing, or how it ended
+    Status(follow::Show),
+    /// Wait for runs to finish
+    Wait(follow::Wait),
+    /// Print a run's answer
+    Result(follow::Show),
+    /// Show what happened in a run
+    Log(follow::Log),
+
+    /// Send a message to a run, working or finished
+    Send(steer::Send),
+    /// Allow what a blocked run is asking for
+    Approve(steer::Approve),
+    /// Refuse what a blocked run is asking for
+    Deny(steer::Deny),
+    /// Stop runs, and all that they started
+    Kill(steer::Kill),
+    /// Take up lost runs after a crash or a reboot
+    Recover(steer::Recover),
+
+    /// List the profiles
+    Profiles,
+    /// Show spend by ledger and run
+    Budget(set_up::Budget),
+    /// Let an engine run again before its rate limit resets
+    Unpause(set_up::Unpause),
+    /// Print the JSON Schema of what --json prints
+    Schema(set_up::Schema),
+    /// Print a completion script for a shell
+    Completions(set_up::Completions),
+    /// Try depute with its scripted agent, at no cost
+    Demo,
+}
+
+impl Command {
+    /// Returns the exit code.
+    fn run(self, context: &Context, out: &Output) -> Result<u8> {
+        match self {
+            Self::Run(command) => command.run(context, out),
+            Self::Spawn(task) => task.spawn(context, out),
+            Self::List(command) => command.run(context, out),
+            Self::Status(command) => command.status(context, out),
+            Self::Wait(command) => command.run(context, out),
+            Self::Result(command) => command.result(context, out),
+            Self::Log(command) => command.run(context, out),
+            Self::Send(command) => command.run(context, out),
+            Self::Approve(command) => command.run(context, out),
+            Self::Deny(command) => command.run(context, out),
+            Self::Kill(command) => command.run(context, out),
+            Self::Recover(command) => command.run(context, out),
+            Self::Profiles => set_up::profiles(context, out),
+            Self::Budget(command) => command.run(context, out),
+            Self::Unpause(command) => command.run(context, out),
+            Self::Schema(command) => command.run(out),
+            Self::Completions(command) => command.run(out),
+            Self::Demo => demo::run(context, out),
+        }
+    }
+
+    /// Whether a child may have its supervisor run this. The rest act, unconfined, on more than runs.
+    fn is_for_children(&self) -> bool {
+        !matches!(self, Self::Demo)
+    }
+}
+
+pub fn main() -> ExitCode {
+    let arguments: Vec<OsString> = std::env::args_os().collect();
+    let code = std::panic::catch_unwind(|| internal::run(&arguments).unwrap_or_else(|| run(&arguments)));
+    code.unwrap_or(ExitCode::from(70))
+}
+
+fn run(arguments: &[OsString]) -> ExitCode {
+    let cli = Cli::parse_from(arguments);
+    let out = Output { json: cli.json };
+    let relayed =
+        nesting::relay_if_child(|| arguments[1..].iter().map(|it| it.to_string_lossy().into_owned()).collect());
+    out.exit(relayed.unwrap_or_else(|| cli.command.run(&Context::new(current_dir()?, own_env())?, &out)))
+}
+
+fn current_dir() -> Result<std::path::PathBuf> {
+    std::env::current_dir().or_refuse("cannot use the current directory").map_err(|error| error.hint("cd to another"))
+}
+
+fn own_env() -> Env {
+    std::env::vars_os().collect()
+}

@@ -1,0 +1,111 @@
+//! `run` and `spawn`.
+
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+
+use clap::Args;
+use signal_hook::consts::{SIGINT, SIGTERM};
+
+use super::output::Output;
+use super::{progress, render};
+use crate::launch::LONGEST_PROMPT;
+use crate::model::{Because, Record, Result, RunOptions, Status};
+use crate::ops::start::Started;
+use crate::ops::wait::{Ended, Wait};
+use crate::ops::{self, Context, read};
+use crate::os::{files, wait};
+
+// Text given as an argument, on standard input or in a file.
+#[derive(Args)]
+pub struct Prompt {
+    /// What to say; `-` reads it from standard input
+    #[arg(value_name = "PROMPT")]
+    text: Option<String>,
+    /// Read it from this file
+    #[arg(short, long, value_name = "PATH", conflicts_with = "text")]
+    file: Option<PathBuf>,
+}
+
+impl Prompt {
+    pub fn read(&self, context: &Context) -> Result<Option<String>> {
+        match (self.text.as_deref(), &self.file) {
+            (Some("-"), _) => files::read_text_from(std::io::stdin(), "the prompt", LONGEST_PROMPT).map(Some),
+            (_, Some(file)) => files::read_text(&context.path(file), LONGEST_PROMPT).map(Some),
+            (text, None) => Ok(text.map(String::from)),
+        }
+    }
+}
+
+#[derive(Args)]
+pub struct Task {
+    /// An engine (claude, codex, opencode, gemini), `scripted`, `peer`, or part of a profile's name
+    profile: String,
+    #[command(flatten)]
+    prompt: Prompt,
+    #[command(flatten)]
+    options: RunOptions,
+}
+
+#[derive(Args)]
+pub struct Run {
+    /// Cut the answer at this many characters (default: 20000 with --json, else whole)
+    #[arg(long, value_name = "N")]
+    max_chars: Option<usize>,
+    #[command(flatten)]
+    task: Task,
+}
+
+impl Task {
+    fn start(&self, context: &Context, prompt: Option<String>, out: &Output) -> Result<Started> {
+        let started = ops::start::start(context, &self.profile, &prompt.unwrap_or_default(), &self.options)?;
+        render::launch_summary(out, &started);
+        Ok(started)
+    }
+
+    pub fn spawn(self, context: &Context, out: &Output) -> Result<u8> {
+        let record = self.start(context, self.prompt.read(context)?, out)?.record;
+        out.show(&record, || record.name.clone());
+        Ok(0)
+    }
+}
+
+impl Run {
+    pub fn run(self, context: &Context, out: &Output) -> Result<u8> {
+        let prompt = self.task.prompt.read(context)?;
+        let signals = catch_interrupts()?;
+        let started = self.task.start(context, prompt, out)?.record;
+        let record = attend(context, &started.name, &signals, out)?;
+        Ok(print_answer(out, record, self.max_chars, &started.warnings))
+    }
+}
+
+/// Call it before starting a run that `attend` will wait for, so that no signal falls in between.
+pub fn catch_interrupts() -> Result<UnixStream> {
+    wait::signals(&[SIGINT, SIGTERM]).or_fail("cannot catch signals")
+}
+
+/// Waits for a run that this command started, until it has finished or is blocked. INT and TERM kill it.
+pub fn attend(context: &Context, name: &str, signals: &UnixStream, out: &Output) -> Result<Record> {
+    let wait = Wait { cancel: Some(signals.as_fd()), ..Wait::default() };
+    let mut waited = progress::wait(context, &[name.to_owned()], wait)?;
+    if waited.ended == Ended::Cancelled {
+        out.tell(format!("stopping {name}"));
+        return ops::kill::kill(context, name);
+    }
+    Ok(waited.records.remove(0))
+}
+
+/// Prints the answer, or the record, and how the run stands. Returns the exit code.
+pub fn print_answer(out: &Output, mut record: Record, max_chars: Option<usize>, seen: &[String]) -> u8 {
+    record.cut_answer(max_chars.unwrap_or(if out.json { read::MAX_CHARS } else { usize::MAX }));
+    if out.json {
+        out.print_json(&record);
+    } else {
+        if matches!(record.status, Status::Ok | Status::Error) {
+            out.print_untrusted(record.answer.as_deref().unwrap_or_default());
+        }
+        render::outcome(out, &record, seen);
+    }
+    record.status.exit_code()
+}

@@ -1,0 +1,139 @@
+//! What a caller may ask for. A person may ask for anything; a child, or a lead over MCP, no more than it was given.
+
+use std::path::{Path, PathBuf};
+
+use globset::GlobSet;
+
+use crate::git::Repo;
+use crate::model::{Access, Env, Error, Profile, Record, Result, Run, RunOptions};
+use crate::store::Store;
+
+#[derive(Clone, Debug, Default)]
+pub struct Authority {
+    /// None is no limit at all. With a limit below `full`, a call may not widen a run by other means either.
+    pub max_access: Option<Access>,
+    /// Where a limited caller's runs may write.
+    pub roots: Vec<PathBuf>,
+    /// Whether profiles with `harness = false` are kept from it.
+    pub is_harness: bool,
+    pub included_profiles: Option<GlobSet>,
+    pub excluded_profiles: GlobSet,
+    pub parent: Option<Parent>,
+}
+
+/// The run whose child is calling.
+#[derive(Clone, Debug)]
+pub struct Parent {
+    /// The runs above the new one, ending with this one.
+    pub ancestors: Vec<String>,
+    pub ledgers: Vec<String>,
+    /// How many levels it may still start.
+    pub nesting: u32,
+}
+
+impl Authority {
+    pub fn of_child(run: &Run, env: &Env) -> Result<Self> {
+        let Run { record, spec, .. } = run;
+        let top = Repo::discover(&record.workdir, env)?.map_or(record.workdir.clone(), |repo| repo.top);
+        let ancestors = spec.ancestors.iter().chain([&record.name]).cloned().collect();
+        Ok(Self {
+            max_access: Some(spec.access),
+            roots: spec.options.writable.iter().cloned().chain([top]).collect(),
+            parent: Some(Parent { ancestors, ledgers: spec.ledgers.clone(), nesting: spec.nesting }),
+            ..Self::default()
+        })
+    }
+
+    /// The limit, unless it allows everything.
+    pub fn limit(&self) -> Option<Access> {
+        self.max_access.filter(|access| *access != Access::Full)
+    }
+
+    pub fn check_profile(&self, name: &str, profile: &Profile) -> Result<()> {
+        let refusal = if self.is_harness && !profile.harness {
+            "has `harness = false`, which keeps it from lead agents"
+        } else if self.excluded_profiles.is_match(name) {
+            "is left out by this server's --exclude-profile"
+        } else if self.included_profiles.as_ref().is_some_and(|included| !included.is_match(name)) {
+            "is not among this server's --include-profile"
+        } else {
+            return Ok(());
+        };
+        Err(Error::refused(format!("the profile `{name}` {refusal}")).hint("list the profiles, and use one of those"))
+    }
+
+    /// Checks the caller's own options. What the user's configuration grants is the user's choice.
+    pub(super) fn check_asked(&self, asked: &RunOptions) -> Result<()> {
+        let Some(limit) = self.limit() else { return Ok(()) };
+        let is_child = self.parent.is_some();
+        let widening = [
+            ("writable", !asked.writable.is_empty()),
+            ("env", !asked.env.is_empty()),
+            ("args", !asked.args.is_empty()),
+            ("on_finish", asked.on_finish.is_some()),
+            // Setup sees the secrets that were kept from the child, and a pane is outside its process tree.
+            ("setup", is_child && asked.setup.is_some()),
+            ("pane", is_child && asked.in_pane()),
+            ("worktree", limit == Access::ReadOnly && asked.in_checkout()),
+        ];
+        match widening.iter().find(|(_, asked)| *asked) {
+            Some((key, _)) => {
+                Err(self.beyond(format!("`{key}`")).hint("leave it out, or ask the user to put it in a profile"))
+            }
+            None => Ok(()),
+        }
+    }
+
+    pub fn check_access(&self, access: Access, cwd: &Path) -> Result<()> {
+        match self.limit() {
+            Some(limit) if access > limit => {
+                Err(self.beyond(format!("access `{access}`")).hint(format!("access {limit}")))
+            }
+            _ if access > Access::ReadOnly => self.check_writes(cwd),
+            _ => Ok(()),
+        }
+    }
+
+    /// Refuses a write, by a run or by depute for the caller, at an absolute path that the caller may not write.
+    pub fn check_writes(&self, path: &Path) -> Result<()> {
+        let Some(limit) = self.limit() else { return Ok(()) };
+        let exists = path.ancestors().find(|near| near.symlink_metadata().is_ok()).unwrap_or(path);
+        let climbs = path.strip_prefix(exists).is_ok_and(|rest| rest.iter().any(|part| part == ".."));
+        let real = exists.canonicalize().ok().filter(|_| !climbs && limit > Access::ReadOnly);
+        if real.is_some_and(|real| self.roots.iter().any(|root| real.starts_with(root))) {
+            return Ok(());
+        }
+        let hint = match self.roots.first().filter(|_| limit > Access::ReadOnly) {
+            Some(root) => format!("stay within {}", root.display()),
+            None => "ask for a read-only run".to_owned(),
+        };
+        Err(self.beyond(format!("writing in {}", path.display())).hint(hint))
+    }
+
+    /// Refuses to let the caller steer, stop, land or remove a run that it could not have started.
+    pub fn check_control(&self, store: &Store, name: &str) -> Result<()> {
+        if self.max_access.is_none() {
+            return Ok(());
+        }
+        let Run { record: Record { name, .. }, spec, .. } = store.get(name)?;
+        if self.parent.as_ref().is_some_and(|parent| !spec.ancestors.starts_with(&parent.ancestors)) {
+            return Err(Error::refused(format!("`{name}` was not started by this run")).hint("depute list --mine"));
+        }
+        // A descendant's directory may be a checkout of its own parent's.
+        if self.parent.is_some() { Ok(()) } else { self.check_access(spec.access, &spec.cwd) }
+    }
+
+    /// Refuses what only the user may do.
+    pub fn check_is_user(&self, what: &str) -> Result<()> {
+        match self.parent {
+            Some(_) => Err(Error::refused(format!("a child cannot {what}")).hint("say so in your answer")),
+            None => Ok(()),
+        }
+    }
+
+    fn beyond(&self, what: String) -> Error {
+        let whose = if self.parent.is_some() { "its parent's access" } else { "this server's --max-access" };
+        let limit = self.max_access.unwrap_or(Access::Full);
+        Error::refused(format!("{what} would take the run beyond {whose} ({limit})"))
+    }
+}

@@ -1,0 +1,61 @@
+//! A record's figures in a few words, the same in every front end.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::{Changes, Record, Span, text};
+
+impl Record {
+    /// From when it left the queue, or while it is there from when it was created.
+    pub fn elapsed(&self, now: Timestamp) -> Duration {
+        let since = self.started_at.unwrap_or(self.created_at);
+        self.finished_at.unwrap_or(now).duration_since(since).try_into().unwrap_or_default()
+    }
+
+    /// `1.2k tokens, $0.03`, with each cap after its figure. Empty if nothing is known.
+    pub fn spend(&self) -> String {
+        let of = |cap: Option<String>| cap.map_or(String::new(), |cap| format!(" of {cap}"));
+        let (tokens, limits) = (self.usage.counted(), &self.limits);
+        let tokens =
+            (tokens > 0).then(|| format!("{}{} tokens", short_count(tokens), of(limits.max_tokens.map(short_count))));
+        let cost = self.cost_usd.map(|cost| text::dollars(cost) + &of(limits.budget_usd.map(text::dollars)));
+        tokens.into_iter().chain(cost).collect::<Vec<_>>().join(", ")
+    }
+
+    /// What it is waiting for or doing, or why it failed, on one printable line.
+    pub fn doing(&self) -> Option<String> {
+        let request = self.request.as_ref().map(|request| format!("asks for {} {}", request.tool, request.detail));
+        let queue = self.queue.as_ref().map(|queue| match queue.position {
+            Some(position) => format!("number {position} in the queue: {}", queue.reason),
+            None => queue.reason.clone(),
+        });
+        let doing = self.reason.clone().or(request).or(queue).or(self.activity.clone());
+        doing.or(self.phase.map(|phase| phase.to_string())).map(|doing| text::one_line(&doing, 1000))
+    }
+}
+
+impl Changes {
+    /// `2 files, +10 -3`.
+    pub fn summary(&self) -> String {
+        if self.files.is_empty() {
+            return "no changes".to_owned();
+        }
+        format!("{}, +{} -{}", text::count(self.files.len(), "file"), self.insertions, self.deletions)
+    }
+}
+
+/// `950`, `1.2k`, `3.4M`.
+pub fn short_count(count: u64) -> String {
+    match count {
+        ..1000 => count.to_string(),
+        1000..999_950 => format!("{:.1}k", count as f64 / 1e3),
+        _ => format!("{:.1}M", count as f64 / 1e6),
+    }
+    .replace(".0", "")
+}
+
+/// To the second, or under one to the millisecond.
+pub fn short_time(time: Duration) -> String {
+    Span(if time.as_secs() > 0 { Duration::from_secs(time.as_secs()) } else { time }).to_string()
+}

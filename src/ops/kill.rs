@@ -1,0 +1,55 @@
+//! Stopping a run, and every run below it.
+
+use std::time::{Duration, Instant};
+
+use super::{Context, read, wait};
+use crate::model::{Error, Failure, FailureClass, Record, Result};
+use crate::os::process::Process;
+use crate::supervisor::{self, client, nesting, post::Request};
+
+/// A supervisor needs a few seconds for a stubborn engine. After this it is taken to be stuck.
+const PATIENCE: Duration = Duration::from_secs(20);
+
+pub fn kill(context: &Context, name: &str) -> Result<Record> {
+    Ok(kill_all(context, &[name.to_owned()])?.remove(0))
+}
+
+/// Returns once all of it has stopped. A finished run is left as it is, though what it started is stopped.
+pub fn kill_all(context: &Context, typed: &[String]) -> Result<Vec<Record>> {
+    let mut targets = Vec::new();
+    for name in typed {
+        context.authority.check_control(&context.store, name)?;
+        targets.push(supervisor::observe(&context.store, name)?.name);
+    }
+    let failure = Failure::new(FailureClass::Killed, "stopped by `depute kill`");
+    // A run may start another just before it stops, so this goes round until none is left.
+    let mut names = targets.clone();
+    loop {
+        for target in &targets {
+            let below = read::descendants(context, target)?.into_iter().filter(|record| !record.is_finished());
+            names.extend(below.map(|record| record.name));
+        }
+        if names.is_empty() {
+            return targets.iter().map(|name| supervisor::observe(&context.store, name)).collect();
+        }
+        for name in &names {
+            let _ = client::tell(&context.store.dir(name), &Request::Stop(failure.clone()));
+        }
+        let until = Instant::now() + PATIENCE;
+        for name in names.drain(..) {
+            if !wait::for_end(context, &name, Some(until.saturating_duration_since(Instant::now())))?.is_finished() {
+                force(context, &name, &failure)?;
+            }
+        }
+    }
+}
+
+fn force(context: &Context, name: &str, failure: &Failure) -> Result<()> {
+    let (store, dir) = (&context.store, context.store.dir(name));
+    let stuck = dir.supervisor_pid().and_then(Process::get).filter(|process| nesting::supervises(process, name));
+    crate::os::process::sweep(Duration::ZERO, || stuck.iter().filter(|process| process.is_alive()).cloned().collect());
+    if supervisor::settle(store, store.get(name)?, Some(failure.clone()))?.is_finished() {
+        return Ok(());
+    }
+    Err(Error::failed(format!("the supervisor of `{name}` does not stop")).hint(format!("depute status {name}")))
+}

@@ -1,0 +1,14 @@
+//! The verbs, once for every front end. They return values and never print.
+
+pub mod budget;
+pub mod kill;
+pub mod log;
+pub mod profiles;
+pub mod read;
+pub mod reap;
+pub mod recover;
+pub mod send;
+pub mod start;
+pub mod wait;
+
+pub use crate::launch::Context;

@@ -1,0 +1,71 @@
+//! Reading records.
+
+use super::Context;
+use crate::model::{Error, Pause, Record, Result};
+use crate::os::files;
+use crate::store::Filter;
+use crate::supervisor;
+
+/// How much of an answer a record carries unless the caller says otherwise.
+pub const MAX_CHARS: usize = 20_000;
+
+/// The run as it is now, or as it was when an earlier turn ended. The answer is whole.
+pub fn record(context: &Context, name: &str, turn: Option<u32>) -> Result<Record> {
+    let record = supervisor::observe(&context.store, name)?;
+    match turn.filter(|turn| *turn != record.turn) {
+        None => Ok(record),
+        Some(turn) => {
+            check_turn(&record, turn)?;
+            files::read_json(&context.store.dir(&record.name).turn(turn).result())
+        }
+    }
+}
+
+pub fn check_turn(record: &Record, turn: u32) -> Result<()> {
+    if (1..=record.turn).contains(&turn) {
+        return Ok(());
+    }
+    Err(Error::refused(format!("`{}` has no turn {turn}", record.name))
+        .hint(format!("a turn from 1 to {}", record.turn)))
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Selection {
+    pub mine: bool,
+    pub unfinished: bool,
+    pub group: Option<String>,
+    /// The newest so many.
+    pub limit: Option<u32>,
+}
+
+/// Oldest first, without answers.
+pub fn list(context: &Context, selection: &Selection) -> Result<Vec<Record>> {
+    let group = selection.group.as_ref().map(|group| context.store.get(group)).transpose()?;
+    let filter = Filter {
+        unfinished: selection.unfinished,
+        owner: selection.mine.then(|| context.caller().owner.as_str()),
+        group: group.as_ref().map(|group| group.name()),
+        limit: selection.limit,
+        ..Filter::default()
+    };
+    supervisor::observe_all(&context.store, filter)
+}
+
+pub fn pauses(context: &Context) -> Result<Vec<Pause>> {
+    context.store.pauses()
+}
+
+/// The runs below this one: its members and the runs that it started, and theirs. Parents come first.
+pub fn descendants(context: &Context, name: &str) -> Result<Vec<Record>> {
+    let (mut found, mut next): (Vec<Record>, _) = (Vec::new(), vec![name.to_owned()]);
+    let mut seen = std::collections::HashSet::from([name.to_owned()]);
+    while let Some(name) = next.pop() {
+        for filter in
+            [Filter { group: Some(&name), ..Filter::default() }, Filter { parent: Some(&name), ..Filter::default() }]
+        {
+            let below = context.store.records(filter)?.into_iter().filter(|record| seen.insert(record.name.clone()));
+            found.extend(below.inspect(|record| next.push(record.name.clone())));
+        }
+    }
+    Ok(found)
+}

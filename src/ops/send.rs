@@ -1,0 +1,158 @@
+//! Speaking to a run: messages, and answers to its requests.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::{Context, wait};
+use crate::launch;
+use crate::model::{
+    Caps, Delivery, Error, Event, Kind, LogLine, Message, Receipt, Record, Request, Result, Run, RunOptions, Stage,
+    TurnCause, Used, new_token,
+};
+use crate::os::{files, socket};
+use crate::supervisor::{self, client, post, prompts, queue};
+
+#[derive(Clone, Debug, Default)]
+pub struct Send {
+    /// Without it, a finished run is asked to carry on.
+    pub text: Option<String>,
+    pub interrupt: bool,
+    pub caps: Caps,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Sent {
+    #[serde(flatten)]
+    pub record: Record,
+    pub delivery: Delivery,
+    pub receipt: Receipt,
+}
+
+/// The message is delivered exactly once, or this fails.
+pub fn send(context: &Context, name: &str, send: &Send) -> Result<Sent> {
+    let store = &context.store;
+    send.text.as_deref().map_or(Ok(()), launch::check_prompt)?;
+    context.authority.check_control(store, name)?;
+    let run = store.get(name)?;
+    let name = run.name();
+    if run.record.kind != Kind::Run {
+        let error = Error::refused(format!("`{name}` is a group, which has no conversation"));
+        return Err(error.hint(format!("send to a member: depute list --group {name}")));
+    }
+    raise_caps(context, &run, &send.caps)?;
+    let text = send.text.clone().or_else(|| send.interrupt.then(|| prompts::CARRY_ON.to_owned()));
+    let message = text.map(|text| Message { id: new_token(), text });
+    let request = post::Request::Send { message: message.clone(), interrupt: send.interrupt, caps: send.caps };
+    let mut finished = run.record.is_finished();
+    let receipt = loop {
+        if !finished {
+            if message.is_none() && send.caps == Caps::default() && !supervisor::observe(store, name)?.is_finished() {
+                return Err(Error::refused(format!("`{name}` is still working, and there is no text to send"))
+                    .hint(format!("depute send {name} TEXT, or depute wait {name}")));
+            }
+            if let Some(receipt) = client::ask(&store.dir(name), &request) {
+                break receipt?;
+            }
+            // Its supervisor is ending, or has died, perhaps after it took the message.
+            wait::for_end(context, name, Some(Duration::from_millis(100)))?;
+        }
+        let now = store.get(name)?;
+        let message = message.clone().filter(|message| !now.progress.accepted.contains(&message.id));
+        if !now.record.is_finished() && message.is_none() && send.text.is_some() {
+            break Receipt { delivery: Delivery::Queued, turn: now.record.turn, note: None };
+        }
+        if let Some(record) = resume(context, name, message, &send.caps)? {
+            let delivery = if record.queue.is_some() { Delivery::Queued } else { Delivery::Resumed };
+            break Receipt { delivery, turn: record.turn, note: record.queue.map(|queue| queue.reason) };
+        }
+        finished = false;
+    };
+    Ok(Sent { record: supervisor::observe(store, name)?, delivery: receipt.delivery, receipt })
+}
+
+/// Checks the new caps, and sets those that are a ledger's.
+fn raise_caps(context: &Context, run: &Run, caps: &Caps) -> Result<()> {
+    if *caps == Caps::default() {
+        return Ok(());
+    }
+    let Caps { budget_usd, max_tokens, max_turns, tree_budget_usd, tree_max_tokens } = *caps;
+    RunOptions { budget_usd, max_tokens, max_turns, tree_budget_usd, tree_max_tokens, ..RunOptions::default() }
+        .check()?;
+    let in_dollars = budget_usd.or(tree_budget_usd).is_some();
+    launch::check_caps(&run.spec.agent, true, in_dollars, &run.spec.prices, &context.env)?;
+    if tree_budget_usd.is_none() && tree_max_tokens.is_none() {
+        return Ok(());
+    }
+    context.authority.check_is_user("raise a ledger")?;
+    let no_ledger = || Error::refused(format!("`{}` has no ledger", run.name())).hint("--budget-usd or --max-tokens");
+    let id = run.spec.ledgers.last().ok_or_else(no_ledger)?;
+    context.store.set_ledger(id, tree_budget_usd, tree_max_tokens)?;
+    queue::wake(&context.store, &context.store.unfinished_members(id)?);
+    Ok(())
+}
+
+/// Continues a finished run in its own conversation. None if it is not finished.
+pub(super) fn resume(context: &Context, name: &str, message: Option<Message>, caps: &Caps) -> Result<Option<Record>> {
+    let dir = context.store.dir(name);
+    supervisor::revive(&context.store, name, &context.env, |run| {
+        run.set_caps(caps);
+        run.spec.capped_in_dollars |= caps.budget_usd.is_some();
+        run.progress.used = Used::default();
+        let is_lost = run.record.failure_class == Some(crate::model::FailureClass::Lost);
+        let has_news = message.is_some() || !run.progress.inbox.is_empty();
+        // It needs no model: the answer is on disk, and only the gates are left.
+        if is_lost && !has_news && run.progress.stage == Stage::Answered {
+            return launch::check_can_launch(context);
+        }
+        check_can_resume(context, run)?;
+        if let Some(message) = message {
+            let event = Event::Message { id: message.id.clone(), text: message.text.clone() };
+            let line = LogLine { at: Timestamp::now(), turn: run.record.turn, event };
+            let _ = socket::write_line(files::append(&dir.events())?, &line);
+            prompts::accept(run, &dir, message)?;
+        }
+        if is_lost && run.progress.stage == Stage::Fresh {
+            return Ok(());
+        }
+        let remembers = run.record.session_id.is_some();
+        let (cause, note) = match (has_news, remembers) {
+            (true, _) => (TurnCause::Message, ""),
+            (false, true) => (TurnCause::Recovery, prompts::CARRY_ON),
+            (false, false) => (TurnCause::Recovery, ""),
+        };
+        prompts::open_turn(run, &dir, cause, note, remembers)
+    })
+}
+
+pub(super) fn check_can_resume(context: &Context, run: &Run) -> Result<()> {
+    let name = run.name();
+    launch::check_can_launch(context)?;
+    launch::check_account(&run.spec.agent, &context.env)?;
+    if run.record.session_id.is_none() && run.progress.has_history {
+        let error = Error::refused(format!("`{}` cannot continue the conversation of `{name}`", run.record.profile));
+        return Err(error.hint("start a new run, and tell it what has been done"));
+    }
+    if let Some(reason) = supervisor::exhausted(run) {
+        let hint = format!("raise the cap: depute send {name} with --budget-usd, --max-tokens or --max-turns");
+        return Err(Error::refused(format!("`{name}` cannot go on: {reason}")).hint(hint));
+    }
+    if let Some(reason) = context.store.emptied(&run.spec.ledgers)? {
+        let hint = format!("raise it: depute send {name} with --tree-budget-usd or --tree-max-tokens");
+        return Err(Error::refused(reason).hint(hint));
+    }
+    if !run.spec.options.in_checkout() && !run.spec.cwd.is_dir() {
+        return Err(Error::refused(format!("{} no longer exists", run.spec.cwd.display())).hint("start a new run"));
+    }
+    Ok(())
+}
+
+/// Approves or denies the request that a run is blocked on, and returns that request.
+pub fn decide(context: &Context, name: &str, allow: bool, reason: Option<String>) -> Result<Request> {
+    context.authority.check_control(&context.store, name)?;
+    let name = supervisor::observe(&context.store, name)?.name;
+    client::ask(&context.store.dir(&name), &post::Request::Decide { allow, reason }).unwrap_or_else(|| {
+        Err(Error::refused(format!("`{name}` is not waiting for an approval")).hint(format!("depute status {name}")))
+    })
+}

@@ -1,0 +1,39 @@
+//! Starting a run.
+
+use super::{Context, reap};
+use crate::engine::environment;
+use crate::model::{Record, Result, Run, RunOptions, Spec};
+use crate::{git, launch, supervisor};
+
+pub struct Started {
+    pub record: Record,
+    pub spec: Spec,
+    /// The names of the secrets that the child does not get.
+    pub withheld: Vec<String>,
+}
+
+/// Returns once the run is on record and its supervisor is up.
+pub fn start(context: &Context, profile: &str, prompt: &str, options: &RunOptions) -> Result<Started> {
+    launch::check_prompt(prompt)?;
+    let run = launch::resolve(context, profile, options, prompt)?;
+    start_resolved(context, run, prompt)
+}
+
+pub fn start_resolved(context: &Context, run: Run, prompt: &str) -> Result<Started> {
+    make_room(context, &run)?;
+    let spec = run.spec.clone();
+    let record = supervisor::start(&context.store, vec![(run, prompt.to_owned())], &context.env)?.remove(0);
+    Ok(Started { record, withheld: environment::for_child(&spec.agent, &context.env).withheld, spec })
+}
+
+/// Carries out `--replace`.
+pub fn make_room(context: &Context, run: &Run) -> Result<()> {
+    let Spec { options, cwd, .. } = &run.spec;
+    if options.replace != Some(true) {
+        return Ok(());
+    }
+    if context.store.find(run.name())?.is_some() {
+        reap::replace(context, run.name())?;
+    }
+    git::check_place(options, cwd, &context.env).map(drop)
+}

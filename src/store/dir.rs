@@ -1,0 +1,97 @@
+//! The files of one run.
+
+use std::fs::{self, File, TryLockError};
+use std::path::{Path, PathBuf};
+
+use serde_json::json;
+
+use crate::model::{Because, Record, Result};
+use crate::os::files;
+
+#[derive(Clone, Debug)]
+pub struct RunDir(PathBuf);
+
+#[derive(Clone, Debug)]
+pub struct TurnDir(PathBuf);
+
+macro_rules! paths {
+    ($($(#[$doc:meta])* $name:ident = $file:literal),+ $(,)?) => {
+        pub fn path(&self) -> &Path {
+            &self.0
+        }
+
+        $($(#[$doc])* pub fn $name(&self) -> PathBuf {
+            self.0.join($file)
+        })+
+    };
+}
+
+impl RunDir {
+    paths! {
+        /// The task and every later message.
+        brief = "brief.txt",
+        events = "events.jsonl",
+        /// Present exactly while the run is finished.
+        result = "result.json",
+        socket = "socket",
+        /// Locked by the supervisor for life. It holds the supervisor's pid.
+        lock = "lock",
+        supervisor_log = "supervisor.log",
+        setup_log = "setup.log",
+    }
+
+    pub(super) fn new(path: PathBuf) -> Self {
+        Self(path)
+    }
+
+    pub fn turn(&self, number: u32) -> TurnDir {
+        TurnDir(self.0.join("turns").join(number.to_string()))
+    }
+
+    /// Takes a new lock file, which no earlier supervisor and no onlooker can be holding.
+    pub fn take_lock(&self) -> Result<File> {
+        let _ = fs::remove_file(self.lock());
+        let lock = File::create_new(self.lock()).and_then(|lock| lock.lock().map(|()| lock));
+        lock.or_fail(format_args!("cannot lock {}", self.lock().display()))
+    }
+
+    pub fn is_supervised(&self) -> bool {
+        match File::open(self.lock()) {
+            Ok(lock) => matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock | TryLockError::Error(_))),
+            // Any other error says nothing of the supervisor, and a run must never be taken for lost on a guess.
+            Err(error) => error.kind() != std::io::ErrorKind::NotFound,
+        }
+    }
+
+    pub fn supervisor_pid(&self) -> Option<u32> {
+        fs::read_to_string(self.lock()).ok()?.trim().parse().ok()
+    }
+
+    /// The finished record, with its whole answer.
+    pub fn read_result(&self) -> Option<Record> {
+        serde_json::from_slice(&fs::read(self.result()).ok()?).ok()
+    }
+}
+
+impl TurnDir {
+    paths! {
+        prompt = "prompt.txt",
+        /// The engine's raw stream.
+        stream = "turns.jsonl",
+        stderr = "stderr.log",
+        answer = "answer.md",
+        verify_log = "verify.log",
+        /// The record as it was when this turn ended.
+        result = "result.json",
+        done = "done.json",
+    }
+
+    /// Writes the turn's result and then the file that says it is there.
+    pub fn close(&self, record: &Record) -> Result<()> {
+        files::create_private_dir(&self.0).or_fail(format_args!("cannot create {}", self.0.display()))?;
+        files::write_json(&self.result(), record)?;
+        let done =
+            json!({"handle": record.name, "exitCode": record.status.exit_code(), "finishedAt": record.finished_at});
+        files::write_json(&self.done(), &done)
+    }
+}

@@ -1,0 +1,80 @@
+//! One run's life: queue, turns, limits, gates, retries and the result.
+//!
+//! A supervisor is one process with one thread. `life` reads from top to bottom; whenever it has to wait it calls
+//! `pump`, which serves callers and the engine meanwhile. What to do is decided by `turn`, `spend` and `policy`,
+//! which do no I/O.
+
+mod calls;
+pub mod client;
+mod converse;
+mod finish;
+mod gates;
+mod life;
+mod link;
+pub mod nesting;
+mod observe;
+mod policy;
+pub mod post;
+mod prepare;
+pub mod prompts;
+mod pump;
+pub mod queue;
+pub mod sandbox;
+mod spend;
+mod start;
+pub mod structured;
+#[cfg(test)]
+mod tests;
+mod turn;
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::BufWriter;
+use std::process::ExitStatus;
+
+pub use finish::finish;
+pub use life::supervise;
+pub use observe::{observe, observe_all, settle};
+pub use spend::exhausted;
+pub use start::{SUBCOMMAND, revive, start};
+
+use crate::git::Workspace;
+use crate::model::{Env, Failure, Run};
+use crate::store::{RunDir, Store};
+
+struct Supervisor {
+    store: Store,
+    dir: RunDir,
+    /// The caller's environment, which is kept nowhere else.
+    env: Env,
+    run: Run,
+    /// The run as the store has it.
+    saved: Run,
+    /// Tokens and dollars that the ledgers have not been charged yet.
+    uncharged: Option<(u64, Option<f64>)>,
+    /// Whether the next flush must reach the disk.
+    must_sync: bool,
+    events: BufWriter<File>,
+    has_logged: bool,
+    post: post::Post,
+    /// Why the run must end, whatever it is doing.
+    stop: Option<Failure>,
+    /// Why the run may spend no more: one of its ledgers is empty.
+    emptied: Option<String>,
+    place: Option<Place>,
+    link: Option<link::Link>,
+    turn: Option<turn::Turn>,
+    /// The processes that are waited for, and how they ended once they have.
+    children: HashMap<u32, Option<ExitStatus>>,
+    relays: Vec<nesting::Relay>,
+}
+
+/// Where the run works, once it has a slot.
+struct Place {
+    workspace: Workspace,
+    sandbox: sandbox::Sandbox,
+    /// False where the kernel rules out any change, so that whatever changes is someone else's doing.
+    measured: bool,
+    /// Whether the engine has run since the changes were last measured.
+    stale: bool,
+}

@@ -1,0 +1,95 @@
+//! Reading runs as they really are. Whoever finds one unfinished and unlocked ends it as lost.
+
+use std::fs;
+use std::time::Duration;
+
+use super::{finish, nesting};
+use crate::model::{Failure, FailureClass, Phase, Record, Result, Run, Status, check_name};
+use crate::os::{files, process};
+use crate::store::{Dispatch, Filter, Store, load_answer};
+
+/// The record, with its whole answer.
+pub fn observe(store: &Store, name: &str) -> Result<Record> {
+    // A finished run needs no database.
+    if let Some(record) = check_name(name).ok().and_then(|()| store.dir(name).read_result()) {
+        return Ok(record);
+    }
+    let mut record = refresh(store, store.get(name)?.record, &mut None)?;
+    load_answer(&mut record);
+    Ok(record)
+}
+
+/// Oldest first, without answers.
+pub fn observe_all(store: &Store, filter: Filter) -> Result<Vec<Record>> {
+    let (mut queue, mut records) = (None, Vec::new());
+    for record in store.records(filter)? {
+        let record = Record { answer: None, ..refresh(store, record, &mut queue)? };
+        records.extend((!filter.unfinished || !record.is_finished()).then_some(record));
+    }
+    Ok(records)
+}
+
+/// Adds what is not stored, because it changes all the time or without the run's doing.
+fn refresh(store: &Store, mut record: Record, queue: &mut Option<Dispatch>) -> Result<Record> {
+    if record.is_finished() {
+        return Ok(record);
+    }
+    let dir = store.dir(&record.name);
+    if !dir.is_supervised() {
+        return store.find(&record.name)?.map_or(Ok(record), |run| settle(store, run, None));
+    }
+    // Its supervisor is about to commit this.
+    if let Some(finished) = dir.read_result() {
+        return Ok(finished);
+    }
+    record.supervisor_pid = dir.supervisor_pid();
+    if record.status == Status::Queued {
+        let queue = match queue {
+            Some(queue) => queue,
+            None => queue.insert(store.queue()?),
+        };
+        record.queue = queue.waiting.get(&record.name).cloned().or(record.queue);
+        if queue.holders.contains(&record.name) {
+            (record.status, record.phase, record.queue) = (Status::Running, Some(Phase::Starting), None);
+        }
+    } else {
+        let written = [dir.turn(record.turn).stream(), dir.events()].map(|log| fs::metadata(log)?.modified());
+        let latest = written.into_iter().flatten().max();
+        record.activity_s = latest.map(|time| time.elapsed().unwrap_or_default().as_secs());
+    }
+    Ok(record)
+}
+
+/// Ends a run whose supervisor is gone, and all that it left running. `cause` replaces the class `lost`.
+pub fn settle(store: &Store, seen: Run, cause: Option<Failure>) -> Result<Record> {
+    let dir = store.dir(seen.name());
+    if seen.record.is_finished() || dir.is_supervised() {
+        return Ok(seen.record);
+    }
+    // A revived run has a new token, so however late this comes it cannot touch the new processes.
+    let token = &seen.spec.token;
+    process::sweep(Duration::from_millis(500), || {
+        process::trees(|process| process.has_token(token), nesting::is_supervisor)
+    });
+    let (run, dispatch) = store.write(|| {
+        let mut run = store.get(seen.name())?;
+        if run.record.is_finished() || run.spec.token != *token || dir.is_supervised() {
+            return Ok((run, None));
+        }
+        let mut failure = cause.or_else(|| Some(lost(&files::tail(&dir.supervisor_log(), 300))));
+        // It died between writing its result and committing it.
+        if let Some(result) = dir.read_result() {
+            failure = result.failure_class.map(|class| Failure::new(class, result.reason.as_deref().unwrap_or("")));
+            run.record = result;
+        }
+        let dispatch = finish::record(store, &mut run, failure.as_ref())?;
+        Ok((run, Some(dispatch)))
+    })?;
+    dispatch.map_or(Ok(()), |dispatch| finish::announce(store, &run, &dispatch, None))?;
+    Ok(run.record)
+}
+
+fn lost(last_words: &str) -> Failure {
+    let said = if last_words.is_empty() { String::new() } else { format!(" ({last_words})") };
+    Failure::new(FailureClass::Lost, format!("its supervisor died before the run ended{said}"))
+}

@@ -1,0 +1,164 @@
+//! Starting a supervisor, for a new run or for one that had finished.
+
+use std::fs::{self, File};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixListener;
+use std::process::Command;
+
+use jiff::Timestamp;
+
+use super::{observe, prompts, queue};
+use crate::model::{
+    Because, Env, Error, Failure, FailureClass, Kind, Phase, Queue, Record, Result, Run, Status, new_token, text,
+};
+use crate::os::process::TOKEN_VARIABLE;
+use crate::os::{detach, files, socket};
+use crate::store::{Dispatch, Store, overlap};
+
+/// The hidden subcommand that a supervisor runs as: `depute __supervise STATE NAME`.
+pub const SUBCOMMAND: &str = "__supervise";
+
+/// A run's lock and socket. They are taken before the run is recorded, so it is never seen without them.
+struct Claim(File, UnixListener);
+
+/// Records every run, each with its prompt, or none. Returns once their supervisors are running.
+pub fn start(store: &Store, runs: Vec<(Run, String)>, env: &Env) -> Result<Vec<Record>> {
+    runs.iter().try_for_each(|(run, _)| settle_writers(store, run))?;
+    let mut created = Vec::new();
+    let recorded = store.write(|| {
+        let mut claimed = Vec::new();
+        for (mut run, prompt) in runs {
+            let dir = store.dir(run.name());
+            check_unused(store, run.name())?;
+            created.push(dir.clone());
+            prompts::open_first_turn(&mut run, &dir, &prompt)?;
+            let options = &run.spec.options;
+            if run.spec.ledgers.contains(&run.record.name) {
+                store.set_ledger(run.name(), options.tree_budget_usd, options.tree_max_tokens)?;
+            }
+            let claim = claim(store, &mut run)?;
+            store.insert(&run)?;
+            store.charge(&run, 0, None)?;
+            claimed.push((run, claim));
+        }
+        Ok((claimed, store.dispatch()?))
+    });
+    let (claimed, dispatch) = recorded.inspect_err(|_| {
+        created.iter().for_each(|dir| drop(fs::remove_dir_all(dir.path())));
+    })?;
+    queue::announce(store, &dispatch);
+    claimed.into_iter().map(|(run, claim)| launch(store, run, claim, &dispatch, env)).collect()
+}
+
+/// Gives a finished run a new supervisor, after `change` has said what it is to do.
+/// None if someone else has revived it first.
+pub fn revive(
+    store: &Store,
+    name: &str,
+    env: &Env,
+    change: impl FnOnce(&mut Run) -> Result<()>,
+) -> Result<Option<Record>> {
+    settle_writers(store, &store.get(name)?)?;
+    let revived = store.write(|| {
+        let mut run = store.get(name)?;
+        if !run.record.is_finished() {
+            return Ok(None);
+        }
+        check_sole_writer(store, &run)?;
+        change(&mut run)?;
+        run.record.reopen();
+        run.spec.token = new_token();
+        run.progress.not_before = None;
+        let claim = claim(store, &mut run)?;
+        store.save(&run)?;
+        let dir = store.dir(run.name());
+        for stale in [dir.turn(run.record.turn).done(), dir.result()] {
+            let _ = fs::remove_file(stale);
+        }
+        Ok(Some((run, claim, store.dispatch()?)))
+    })?;
+    let Some((run, claim, dispatch)) = revived else { return Ok(None) };
+    queue::announce(store, &dispatch);
+    launch(store, run, claim, &dispatch, env).map(Some)
+}
+
+fn check_unused(store: &Store, name: &str) -> Result<()> {
+    if let Some(other) = store.find(name)? {
+        let hint = if other.record.is_finished() { "--replace, or another --name" } else { "another --name" };
+        return Err(Error::refused(format!("a run named `{}` exists", other.name())).hint(hint));
+    }
+    // A launcher that was killed leaves only a prompt behind. Anything more is somebody's work.
+    let dir = store.dir(name);
+    if fs::metadata(dir.supervisor_log()).is_ok() {
+        let error = Error::refused(format!("{} holds a run that is not on record", dir.path().display()));
+        return Err(error.hint("another --name, or move that directory away"));
+    }
+    Ok(())
+}
+
+/// Notices that a run in the way has lost its supervisor.
+fn settle_writers(store: &Store, run: &Run) -> Result<()> {
+    other_writers(store, run)?.iter().try_for_each(|name| observe(store, name).map(drop))
+}
+
+fn other_writers(store: &Store, run: &Run) -> Result<Vec<String>> {
+    let Run { spec, record, .. } = run;
+    // A run that has its place in a graph waits its turn in the queue instead.
+    let waits = !spec.options.after.is_empty() || record.group.is_some() || spec.options.share_dir == Some(true);
+    let Some(dir) = spec.writes_in.as_ref().filter(|_| !waits) else { return Ok(Vec::new()) };
+    let writers = store.writers()?.into_iter().filter(|(_, other)| overlap(dir, other)).map(|(name, _)| name);
+    Ok(writers.filter(|name| *name != record.name && !spec.ancestors.contains(name)).collect())
+}
+
+fn check_sole_writer(store: &Store, run: &Run) -> Result<()> {
+    let Some(other) = other_writers(store, run)?.pop() else { return Ok(()) };
+    let hint = if run.record.is_finished() {
+        format!("depute wait {other}")
+    } else {
+        "--worktree for a checkout of its own, or --share-dir to write there too".to_owned()
+    };
+    Err(Error::refused(format!("`{other}` is already writing in {}", run.spec.cwd.display())).hint(hint))
+}
+
+fn claim(store: &Store, run: &mut Run) -> Result<Claim> {
+    check_sole_writer(store, run)?;
+    let after = &run.spec.options.after;
+    if !run.progress.prepared && !after.is_empty() {
+        run.record.queue = Some(Queue { reason: format!("it waits for {}", text::some_of(after, 5)), position: None });
+    } else if run.record.kind == Kind::Run {
+        store.enqueue(run)?;
+    }
+    run.progress.deadline = run.spec.options.deadline.map(|span| Timestamp::now() + span.0);
+    run.record.ends_by = run.progress.deadline;
+    if run.record.kind != Kind::Run {
+        run.record.status = Status::Running;
+    }
+    let dir = store.dir(run.name());
+    let listener = socket::listen(&dir.socket()).or_fail(format_args!("cannot listen in {}", dir.path().display()))?;
+    Ok(Claim(dir.take_lock()?, listener))
+}
+
+fn launch(store: &Store, mut run: Run, claim: Claim, dispatch: &Dispatch, env: &Env) -> Result<Record> {
+    let dir = store.dir(run.name());
+    let Claim(lock, listener) = claim;
+    let spawn = || -> Result<()> {
+        let mut command = Command::new(files::own_program()?);
+        command.arg(SUBCOMMAND).arg(store.root()).arg(run.name()).current_dir("/");
+        command.env_clear().envs(env.iter()).env_remove(TOKEN_VARIABLE);
+        command.stdin(OwnedFd::from(listener)).stderr(files::append(&dir.supervisor_log())?);
+        let shared = lock.try_clone().or_fail("cannot start a supervisor")?;
+        command.stdout(shared);
+        detach::spawn(command, &lock).or_fail("cannot start a supervisor")
+    };
+    if let Err(error) = spawn() {
+        super::finish(store, &mut run, Some(&Failure::new(FailureClass::Lost, &error.message)), None)?;
+        return Err(error.hint("depute recover"));
+    }
+    let mut record = run.record;
+    record.supervisor_pid = dir.supervisor_pid();
+    record.queue = dispatch.waiting.get(&record.name).cloned().or(record.queue);
+    if dispatch.holders.contains(&record.name) {
+        (record.status, record.phase) = (Status::Running, Some(Phase::Starting));
+    }
+    Ok(record)
+}
