@@ -1,6 +1,7 @@
 //! The command line: parse, call `ops`, render. No rule lives here.
 
 mod demo;
+mod doctor;
 mod follow;
 mod internal;
 mod output;
@@ -64,6 +65,8 @@ enum Command {
     /// Take up lost runs after a crash or a reboot
     Recover(steer::Recover),
 
+    /// Check the engines and this machine, at no cost
+    Doctor(doctor::Doctor),
     /// List the profiles
     Profiles,
     /// Show spend by ledger and run
@@ -94,6 +97,7 @@ impl Command {
             Self::Deny(command) => command.run(context, out),
             Self::Kill(command) => command.run(context, out),
             Self::Recover(command) => command.run(context, out),
+            Self::Doctor(command) => command.run(context, out),
             Self::Profiles => set_up::profiles(context, out),
             Self::Budget(command) => command.run(context, out),
             Self::Unpause(command) => command.run(context, out),
@@ -105,7 +109,7 @@ impl Command {
 
     /// Whether a child may have its supervisor run this. The rest act, unconfined, on more than runs.
     fn is_for_children(&self) -> bool {
-        !matches!(self, Self::Demo)
+        !matches!(self, Self::Doctor(_) | Self::Demo)
     }
 }
 

@@ -1,6 +1,7 @@
 //! The verbs, once for every front end. They return values and never print.
 
 pub mod budget;
+pub mod doctor;
 pub mod kill;
 pub mod log;
 pub mod profiles;

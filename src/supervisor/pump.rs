@@ -12,7 +12,7 @@ use super::client::Watch;
 use super::sandbox::GRACE;
 use super::{Supervisor, nesting, queue, spend};
 use crate::engine::Command;
-use crate::model::{Because, Error, Event, Failure, FailureClass, LogLine, Result, ToolKind, text};
+use crate::model::{Access, Because, Error, Event, Failure, FailureClass, LogLine, Result, ToolKind, text};
 use crate::os::process::{self, Process};
 use crate::os::{files, wait};
 
@@ -118,10 +118,15 @@ impl Supervisor {
             Event::Delivered { id } => run.progress.inbox.retain(|message| message.id != *id),
             Event::Warning { text } => run.record.warn(text),
             Event::Denied { kind, path, detail } => {
-                let what = path.clone().unwrap_or_else(|| format!("a path ({})", text::one_line(detail, 200)));
-                run.record.warn(format!("the child was not allowed to write {what}; --writable PATH allows a path"));
-                if *kind == ToolKind::Edit {
-                    run.progress.denied_edit.get_or_insert(what);
+                let (detail, read_only) = (text::one_line(detail, 200), run.spec.access == Access::ReadOnly);
+                let hint = if read_only { "the run is read-only" } else { "--writable PATH allows a path" };
+                run.record.warn(match path {
+                    Some(path) => format!("the child was not allowed to write {path}; {hint}"),
+                    None => format!("a tool call was denied: {detail}"),
+                });
+                // A read-only run that changes nothing has done as it was asked.
+                if *kind == ToolKind::Edit && !read_only {
+                    run.progress.denied_edit.get_or_insert(path.clone().unwrap_or(format!("a path ({detail})")));
                 }
             }
             _ => {}

@@ -2,4 +2,8 @@
 
 pub mod support;
 
+mod claude;
+mod codex;
+mod doctor;
+mod native;
 mod rig;

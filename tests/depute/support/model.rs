@@ -124,8 +124,9 @@ impl Drop for Model {
 
 impl State {
     fn next_step(&mut self, request: &Request) -> Option<Step> {
-        // Requests for a title or for routing offer no tools.
-        request.body["tools"].as_array().filter(|tools| !tools.is_empty())?;
+        // Requests for a title or for routing offer no tools. Codex's code mode lists them in the input.
+        let offers = [&request.body["tools"], &request.body["input"][0]["tools"]];
+        offers.into_iter().filter_map(Value::as_array).find(|tools| !tools.is_empty())?;
         self.requests.push(request.clone());
         let script = self.scripts.iter_mut().rev().find(|script| {
             !script.steps.is_empty()
