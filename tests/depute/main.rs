@@ -2,8 +2,10 @@
 
 pub mod support;
 
+mod acp;
 mod claude;
 mod codex;
 mod doctor;
+mod engines;
 mod native;
 mod rig;

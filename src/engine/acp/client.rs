@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use super::items;
-use super::setup::{self, Setup, failure_of};
+use super::setup::{self, Setup, failure_of, hopeless};
 use super::turn::{Turn, not_approved};
 use crate::engine::failure::from_stderr;
 use crate::engine::rpc::{self, Incoming, Rpc, RpcError, string};
@@ -214,6 +214,9 @@ impl Protocol for Client {
     fn exited(&mut self, stderr: &str, out: &mut Output) -> Option<Failure> {
         if let Some(turn) = &mut self.turn {
             turn.settle(out);
+        }
+        if !self.setup.has_spoken && stderr.contains("--help") {
+            return Some(hopeless("the engine rejected its arguments and printed its help"));
         }
         self.turn.take().and_then(|turn| turn.failure).or_else(|| from_stderr(stderr))
     }

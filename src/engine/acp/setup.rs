@@ -17,6 +17,8 @@ pub type Request = (&'static str, Value);
 pub struct Setup {
     pub session: Option<String>,
     pub resumable: bool,
+    /// Whether the agent has answered anything.
+    pub has_spoken: bool,
     /// What is still to be chosen. An agent that takes these some other way clears them.
     pub wanted_model: Option<String>,
     pub wanted_effort: Option<String>,
@@ -47,6 +49,7 @@ impl Setup {
 
     /// Takes the answer to `method`, and gives the next request, or none once the agent is ready.
     pub fn next(&mut self, method: &str, answer: Result<Value, RpcError>) -> Result<Option<Request>, Failure> {
+        self.has_spoken = true;
         let answer = answer.map_err(|error| self.refused(method, &error))?;
         if method == "initialize" {
             return self.open(&answer).map(Some);
@@ -116,7 +119,7 @@ impl Setup {
     }
 }
 
-fn hopeless(reason: &str) -> Failure {
+pub fn hopeless(reason: &str) -> Failure {
     Failure::new(FailureClass::EngineError, reason).permanent()
 }
 

@@ -4,7 +4,9 @@ mod protocol;
 mod server;
 mod settings;
 
-use std::path::PathBuf;
+use std::fs::{File, TryLockError};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
@@ -72,12 +74,19 @@ impl Engine for Opencode {
     }
 
     fn connect(&self, launch: Launch<'_>) -> Result<Connection> {
+        let first_start = self.state_dirs(launch.env).first().and_then(|data| first_start(data));
         let server = Server::choose(launch.side.clone())?;
         let project = ProjectFiles::read(launch.workdir);
         let mut env = launch.env.clone();
         env.set(INLINE, overrides(&launch, &project)?.to_string());
         env.set("OPENCODE_SERVER_USERNAME", server::USER);
         env.set("OPENCODE_SERVER_PASSWORD", &server.password);
+        // It would reach its own server through the user's proxy.
+        let direct = launch.env.get("no_proxy").or(launch.env.get("NO_PROXY"));
+        let direct = direct.into_iter().chain(["127.0.0.1"]).collect::<Vec<_>>().join(",");
+        if ["http_proxy", "HTTP_PROXY"].iter().any(|name| env.get(name).is_some()) {
+            ["no_proxy", "NO_PROXY"].into_iter().for_each(|name| env.set(name, &direct));
+        }
         // It believes this over its real directory.
         env.set("PWD", launch.workdir);
         if launch.access == Access::ReadOnly {
@@ -89,8 +98,17 @@ impl Engine for Opencode {
         let mut client = Client::new(&launch);
         client.steerable = true;
         client.preamble = None;
-        Ok(Connection { argv, env, protocol: Box::new(OpencodeProtocol::new(client, server, project)) })
+        Ok(Connection { argv, env, protocol: Box::new(OpencodeProtocol::new(client, server, project, first_start)) })
     }
+}
+
+/// Two that create the database at once crash. The first to start holds this lock until it has, and the rest wait.
+fn first_start(data: &Path) -> Option<File> {
+    let (lock, patience) = (File::open(data).ok()?, Instant::now() + Duration::from_secs(120));
+    while matches!(lock.try_lock(), Err(TryLockError::WouldBlock)) && Instant::now() < patience {
+        std::thread::sleep(Duration::from_millis(50));
+    }
+    (!data.join("opencode.db").exists()).then_some(lock)
 }
 
 /// The settings that opencode lays over all its files: the caller's own, and then ours.

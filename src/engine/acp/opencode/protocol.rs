@@ -2,6 +2,7 @@
 //! HTTP status, and a sub-agent's permission requests, which would otherwise wait for ever.
 
 use std::collections::{HashMap, VecDeque};
+use std::fs::File;
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
@@ -23,6 +24,7 @@ pub struct OpencodeProtocol {
     client: Client,
     server: Server,
     project: Option<ProjectFiles>,
+    first_start: Option<File>,
     /// Answers that wait for the events before them, which come by another way.
     held: Vec<Message>,
     /// Whether the events have caught up: the server has greeted us, or the session has fallen idle.
@@ -38,11 +40,12 @@ pub struct OpencodeProtocol {
 }
 
 impl OpencodeProtocol {
-    pub fn new(client: Client, server: Server, project: ProjectFiles) -> Self {
+    pub fn new(client: Client, server: Server, project: ProjectFiles, first_start: Option<File>) -> Self {
         Self {
             client,
             server,
             project: Some(project),
+            first_start,
             held: Vec::new(),
             caught_up: false,
             steers: Vec::new(),
@@ -156,6 +159,7 @@ impl Protocol for OpencodeProtocol {
         match command {
             Command::Prompt(text) => {
                 self.restore_project();
+                self.first_start = None;
                 (self.steers, self.unstored, self.error) = Default::default();
                 self.prompt(None, &text, out);
             }

@@ -3,6 +3,7 @@
 use std::io::{self, BufRead, BufReader, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::sync::Arc;
+use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use serde_json::{Value, json};
@@ -58,6 +59,8 @@ impl Server {
         let server = self.clone();
         std::thread::spawn(move || {
             if let Err(error) = work(&server) {
+                // If opencode has died, its exit status and last words are the better report.
+                std::thread::sleep(Duration::from_millis(500));
                 server.notify(LOST, error.to_string().into());
             }
         });
