@@ -50,13 +50,11 @@ impl Checkout {
     pub fn prepare(&mut self, site: Site) -> Result<()> {
         let draft = self.draft();
         remove_tree(&draft)?;
+        let prefix = self.repo.prefix(&site.spec.cwd);
         let ((), (copied, warnings)) =
-            both(|| self.start_branch(), || fill(&self.repo, &self.parent, &draft, &self.base, site))?;
-        self.progress = Progress {
-            copied,
-            origin: Some((self.repo.common_dir.clone(), self.repo.prefix(&site.spec.cwd))),
-            ..Progress::default()
-        };
+            both(|| self.start_branch(), || fill(&self.repo, &prefix, &draft, &self.base, site))?;
+        self.progress =
+            Progress { copied, origin: Some((self.repo.common_dir.clone(), prefix)), ..Progress::default() };
         self.warnings.extend(warnings);
         Ok(())
     }
@@ -103,6 +101,21 @@ impl Checkout {
             && self.git.call(&["merge", "-q", "--ff-only", "--no-autostash", &tip]).run().is_ok()
         {
             self.progress.published = Some(tip);
+        }
+        Ok(())
+    }
+
+    /// Brings work that is only in the checkout to the branch, after the run has ended.
+    pub fn catch_up(&mut self) -> Result<()> {
+        // What a failed `--setup` left is nobody's work.
+        if !self.progress.begun {
+            return Ok(());
+        }
+        self.follow_branch()?;
+        let before = self.published().to_owned();
+        self.measure()?;
+        if self.published() != before {
+            self.warnings.push(format!("{} got work that was only in its checkout", branch_of(&self.name)));
         }
         Ok(())
     }
@@ -281,11 +294,18 @@ fn exact_pattern(path: &str) -> String {
 }
 
 /// Makes `top` a checkout of `commit` with the run's copies. Returns the copied paths and warnings.
-pub(super) fn fill(repo: &Repo, git: &Git, top: &Path, commit: &str, site: Site) -> Result<(Vec<String>, Vec<String>)> {
+pub(super) fn fill(
+    repo: &Repo,
+    prefix: &Path,
+    top: &Path,
+    commit: &str,
+    site: Site,
+) -> Result<(Vec<String>, Vec<String>)> {
     create_private_dir(top).or_fail(format_args!("cannot create {}", top.display()))?;
+    let git = &repo.git(site.env)?;
     let mut warnings = clone(repo, git, top, &branch_ref(site.name), commit)?;
     let Site { spec, env, .. } = site;
-    let typed = spec.options.copy.iter().map(|typed| copy::locate(repo, &spec.cwd, typed, env));
+    let typed = spec.options.copy.iter().map(|typed| copy::locate(repo, &below(&repo.top, prefix), typed, env));
     let mut paths = typed.collect::<Result<Vec<_>>>()?;
     let includes = Includes::read(&repo.top)?;
     if !includes.is_empty() {
@@ -295,7 +315,7 @@ pub(super) fn fill(repo: &Repo, git: &Git, top: &Path, commit: &str, site: Site)
     paths.iter().try_for_each(|path| copier.copy(path))?;
     warnings.append(&mut copier.warnings);
     // The caller's directory may hold no tracked file.
-    let workdir = top.join(repo.prefix(&spec.cwd));
+    let workdir = top.join(prefix);
     fs::create_dir_all(&workdir).or_fail(format_args!("cannot create {}", workdir.display()))?;
     Ok((copier.created.iter().map(|path| shown(path)).collect(), warnings))
 }

@@ -21,12 +21,10 @@ pub enum Method {
 pub enum Landing {
     /// The target has all of it already.
     Nothing,
-    Conflict(Vec<String>),
+    /// `tree` has conflict markers.
+    Conflict { files: Vec<String>, tree: String },
     /// A descendant of the target.
-    Ready {
-        commit: String,
-        tree: String,
-    },
+    Ready { commit: String, tree: String },
 }
 
 /// A branch at one moment.
@@ -174,7 +172,7 @@ impl Target {
 
     fn commit(&self, merged: Merged, make: impl FnOnce(&Git, &str) -> Result<String>) -> Result<Landing> {
         Ok(if !merged.conflicts.is_empty() {
-            Landing::Conflict(names(&merged))
+            Landing::Conflict { files: names(&merged), tree: merged.tree }
         } else if merged.tree == self.tree()? {
             Landing::Nothing
         } else {

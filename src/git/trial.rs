@@ -1,12 +1,11 @@
 //! A throwaway checkout of a merge, in which a run's verify command is tried before the target moves.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
+use super::Site;
 use super::checkout::fill;
 use super::repo::below;
-use super::workspace::Kind;
-use super::{Site, Workspace};
-use crate::model::{Error, Result};
+use crate::model::{Because, Result};
 use crate::os::files::remove_tree;
 
 const TRIAL_DIR: &str = "merged";
@@ -17,16 +16,16 @@ pub struct Trial {
     pub workdir: PathBuf,
 }
 
-impl Workspace {
+impl Trial {
     /// Checks out `commit` as the run's own checkout was made, with the same copied files.
-    pub fn trial(&self, site: Site, commit: &str) -> Result<Trial> {
-        let Kind::Checkout(checkout) = &self.kind else { return Err(Error::bug("a trial of a run with no checkout")) };
-        let top = checkout.git.top.with_file_name(TRIAL_DIR);
-        let prefix = checkout.progress.origin.as_ref().map_or(Path::new(""), |(_, prefix)| prefix);
+    pub fn new(site: Site, commit: &str) -> Result<Self> {
+        let (repo, prefix) = site.origin()?;
+        let run_dir = site.run_dir.canonicalize().or_fail(format_args!("cannot use {}", site.run_dir.display()))?;
+        let top = run_dir.join(TRIAL_DIR);
         // A collect that was killed leaves one behind.
         remove_tree(&top)?;
-        let trial = Trial { workdir: below(&top, prefix), top };
-        fill(&checkout.repo, &checkout.parent, &trial.top, commit, site)?;
+        let trial = Self { workdir: below(&top, &prefix), top };
+        fill(&repo, &prefix, &trial.top, commit, site)?;
         Ok(trial)
     }
 }

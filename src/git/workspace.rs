@@ -58,21 +58,39 @@ pub fn checkout_workdir(run_dir: &Path, repo: &Repo, cwd: &Path) -> PathBuf {
     below(&run_dir.join(CHECKOUT_DIR), &repo.prefix(cwd))
 }
 
-/// The repository that a checkout borrows from, and the caller's subdirectory.
-fn parent_of(site: Site, near: &Path, origin: Option<&(PathBuf, PathBuf)>) -> Result<(Repo, PathBuf)> {
-    let Some((common_dir, prefix)) = origin else {
-        let repo = Repo::require(near, site.env, "a run with --worktree")?;
-        let prefix = repo.prefix(&site.spec.cwd);
-        return Ok((repo, prefix));
-    };
-    // If the caller's linked worktree has been removed, the main one serves.
-    let mut candidates = Repo::discover(near, site.env)?.into_iter().chain(common_dir.parent().and_then(Repo::at));
-    let repo = candidates.find(|repo| repo.common_dir == *common_dir).ok_or_else(|| {
-        let checkout = site.run_dir.join(CHECKOUT_DIR);
-        Error::refused(format!("the repository of {}, {}, is gone", site.name, common_dir.display()))
-            .hint(format!("move it back, or take what you need from {} and delete that", checkout.display()))
-    })?;
-    Ok((repo, prefix.clone()))
+impl Site<'_> {
+    /// The repository that the run's branch is in, and the caller's subdirectory.
+    pub fn origin(&self) -> Result<(Repo, PathBuf)> {
+        let Some((common_dir, prefix)) = self.state()?.checkout.and_then(|checkout| checkout.origin) else {
+            let repo = Repo::require(self.near(), self.env, "a run with --worktree")?;
+            let prefix = repo.prefix(&self.spec.cwd);
+            return Ok((repo, prefix));
+        };
+        // If the caller's linked worktree has been removed, the main one serves.
+        let mut found =
+            Repo::discover(self.near(), self.env)?.into_iter().chain(common_dir.parent().and_then(Repo::at));
+        let repo = found.find(|repo| repo.common_dir == common_dir).ok_or_else(|| {
+            let checkout = self.run_dir.join(CHECKOUT_DIR);
+            Error::refused(format!("the repository of `{}`, {}, is gone", self.name, common_dir.display()))
+                .hint(format!("move it back, or take what you need from {} and delete that", checkout.display()))
+        })?;
+        Ok((repo, prefix))
+    }
+
+    /// The caller's subdirectory may be gone, after a switch of branches or by the child's hand.
+    fn near(&self) -> &Path {
+        self.spec.cwd.ancestors().find(|dir| dir.is_dir()).unwrap_or(&self.spec.cwd)
+    }
+
+    fn state(&self) -> Result<State> {
+        let file = self.run_dir.join(STATE_FILE);
+        let saved =
+            if file.exists() { read_json(&file)? } else { State { version: STATE_VERSION, ..State::default() } };
+        if saved.version != STATE_VERSION {
+            return Err(Error::refused(format!("{} is from another version of depute", file.display())).hint("upgrade"));
+        }
+        Ok(saved)
+    }
 }
 
 impl Workspace {
@@ -98,21 +116,13 @@ impl Workspace {
     /// The workspace as it is, for a command that only looks: it makes no checkout.
     pub fn load(site: Site) -> Result<Self> {
         let Site { name, run_dir, spec, env } = site;
-        let file = run_dir.join(STATE_FILE);
-        let saved =
-            if file.exists() { read_json(&file)? } else { State { version: STATE_VERSION, ..State::default() } };
-        if saved.version != STATE_VERSION {
-            return Err(Error::refused(format!("{} is from another version of depute", file.display())).hint("upgrade"));
-        }
+        let saved = site.state()?;
         let real_dir = create_private_dir(run_dir).and_then(|()| run_dir.canonicalize());
         let real_dir = real_dir.or_fail(format_args!("cannot use {}", run_dir.display()))?;
         let evidence = real_dir.join(EVIDENCE_DIR);
-        // The caller's subdirectory may be gone, after a switch of branches or by the child's hand.
-        let near = spec.cwd.ancestors().find(|dir| dir.is_dir()).unwrap_or(&spec.cwd);
         let mut workdir = spec.cwd.clone();
         let kind = if spec.options.in_checkout() {
-            let (repo, prefix) =
-                parent_of(site, near, saved.checkout.as_ref().and_then(|saved| saved.origin.as_ref()))?;
+            let (repo, prefix) = site.origin()?;
             workdir = below(&run_dir.join(CHECKOUT_DIR), &prefix);
             let parent = repo.git(env)?;
             Kind::Checkout(Box::new(Checkout {
@@ -125,7 +135,7 @@ impl Workspace {
                 progress: saved.checkout.clone().unwrap_or_default(),
                 warnings: Vec::new(),
             }))
-        } else if let Some(repo) = Repo::discover(near, env)? {
+        } else if let Some(repo) = Repo::discover(site.near(), env)? {
             let mut git = repo.git(env)?;
             if spec.access == Access::ReadOnly {
                 // LFS stores each file that git reads through it, and here it may not write the repository.
@@ -218,6 +228,13 @@ impl Workspace {
         };
         self.save()?;
         evidence.map(Some)
+    }
+
+    /// Brings what a finished run's checkout holds to its branch.
+    pub fn catch_up(&mut self) -> Result<()> {
+        let Kind::Checkout(checkout) = &mut self.kind else { return Ok(()) };
+        let caught_up = checkout.catch_up();
+        self.save().and(caught_up)
     }
 
     /// The tree of the present content. It commits nothing.
