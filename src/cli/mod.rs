@@ -1,9 +1,11 @@
 //! The command line: parse, call `ops`, render. No rule lives here.
 
 mod demo;
+mod diff;
 mod doctor;
 mod follow;
 mod internal;
+mod land;
 mod output;
 mod progress;
 mod render;
@@ -65,6 +67,15 @@ enum Command {
     /// Take up lost runs after a crash or a reboot
     Recover(steer::Recover),
 
+    /// Show what a run has changed
+    Diff(diff::Diff),
+    /// Check whether runs would merge, with your branch and with each other
+    Conflicts(land::Conflicts),
+    /// Land runs' work on your branch
+    Collect(land::Collect),
+    /// Remove finished runs, without losing their work
+    Reap(land::Reap),
+
     /// Check the engines and this machine, at no cost
     Doctor(doctor::Doctor),
     /// List the profiles
@@ -97,6 +108,10 @@ impl Command {
             Self::Deny(command) => command.run(context, out),
             Self::Kill(command) => command.run(context, out),
             Self::Recover(command) => command.run(context, out),
+            Self::Diff(command) => command.run(context, out),
+            Self::Conflicts(command) => command.run(context, out),
+            Self::Collect(command) => command.run(context, out),
+            Self::Reap(command) => command.run(context, out),
             Self::Doctor(command) => command.run(context, out),
             Self::Profiles => set_up::profiles(context, out),
             Self::Budget(command) => command.run(context, out),

@@ -1,6 +1,9 @@
 //! The verbs, once for every front end. They return values and never print.
 
 pub mod budget;
+pub mod collect;
+pub mod conflicts;
+pub mod diff;
 pub mod doctor;
 pub mod kill;
 pub mod log;
@@ -11,5 +14,6 @@ pub mod recover;
 pub mod send;
 pub mod start;
 pub mod wait;
+mod work;
 
 pub use crate::launch::Context;

@@ -1,15 +1,248 @@
-//! Removing finished runs.
+//! Removing finished runs. Every removal goes through `remove`, and so through the git layer's one gate.
 
-use super::Context;
-use crate::model::{Error, Result};
+use std::collections::HashSet;
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::work::Work;
+use super::{Context, read};
+use crate::git::{BranchFate, Fate, Release, Repo, SnapshotRef, Workspace};
+use crate::model::{Error, Kind, Record, Result, Span, check_name};
+use crate::store::Filter;
 use crate::supervisor;
 
-/// Removes a finished run, so that a new one can have its name.
-pub fn replace(context: &Context, name: &str) -> Result<()> {
-    context.authority.check_control(&context.store, name)?;
-    let record = supervisor::observe(&context.store, name)?;
-    if record.branch.is_some() {
-        return Err(Error::refused(format!("`{name}` has a checkout")).hint("another --name"));
+#[derive(Clone, Debug, Default)]
+pub struct Reap {
+    /// With no names, everyone's finished runs instead of the caller's.
+    pub all: bool,
+    pub dry_run: bool,
+    /// The tip of the one named run's branch, which is then deleted even if it is unmerged.
+    pub discard: Option<String>,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct Reaping {
+    pub dry_run: bool,
+    pub reaped: Vec<Reaped>,
+    /// Runs that stay, because something of theirs could not be saved or removed.
+    pub failed: Vec<NotReaped>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Reaped {
+    pub name: String,
+    pub branch: Option<BranchFate>,
+    pub saved: Vec<SnapshotRef>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct NotReaped {
+    pub name: String,
+    pub error: Error,
+}
+
+impl Reaped {
+    /// What became of its work, for people.
+    pub fn notes(&self) -> Vec<String> {
+        let branch = self.branch.iter().filter_map(|BranchFate { name, tip, fate }| match fate {
+            Fate::Unmerged => Some(format!("kept {name}, which has unmerged work; --discard {tip:.12} deletes it")),
+            Fate::CheckedOut => Some(format!("kept {name}, which is checked out")),
+            Fate::Merged | Fate::Discarded => None,
+        });
+        let saved = self.saved.iter().map(|saved| format!("saved {} in {}", saved.name, saved.repository.display()));
+        branch.chain(saved).collect()
     }
-    context.store.remove(&record.name)
+}
+
+/// Removes the named runs and those below them; with no names, the finished runs that nothing needs.
+pub fn reap(context: &Context, names: &[String], options: &Reap) -> Result<Reaping> {
+    if let Some(tip) = &options.discard {
+        let [name] = names else {
+            return Err(Error::refused("--discard takes one run").hint("depute reap NAME --discard TIP"));
+        };
+        if context.store.find(name)?.is_none() {
+            return discard_branch(context, name, tip, options.dry_run);
+        }
+        let work = Work::get(context, name)?;
+        work.branch()?;
+        release(context, &work, Some(tip))?;
+    }
+    let records = match names {
+        [] => idle(context, |record| options.all || record.owner == context.caller().owner)?,
+        _ => named(context, names)?,
+    };
+    Ok(remove_all(context, records, names.first().zip(options.discard.as_ref()), options.dry_run))
+}
+
+/// Removes a finished run or group, so that a new one can have its name. Returns what the caller should be told.
+pub fn replace(context: &Context, name: &str) -> Result<Vec<String>> {
+    let records = named(context, &[name.to_owned()])?;
+    let is_reused = |other: &str| other.eq_ignore_ascii_case(name);
+    for record in
+        records.iter().filter(|record| is_reused(&record.name) || record.group.as_deref().is_some_and(is_reused))
+    {
+        let (run, release) = (&record.name, release(context, &Work::get(context, &record.name)?, None)?);
+        if let Some(BranchFate { name: branch, tip, fate }) = release.branch.filter(BranchFate::is_kept) {
+            return Err(match fate {
+                Fate::CheckedOut => {
+                    Error::refused(format!("{branch} is checked out")).hint("git switch to another branch")
+                }
+                _ => Error::refused(format!("`{run}` has unmerged work on {branch}"))
+                    .hint(format!("depute collect {run}, or depute reap {run} --discard {tip:.12}")),
+            });
+        }
+    }
+    let reaping = remove_all(context, records, None, false);
+    match reaping.failed.first() {
+        Some(NotReaped { name, error }) => Err(error.clone().within(format!("cannot replace `{name}`"))),
+        None => Ok(notes(&reaping)),
+    }
+}
+
+/// Carries out `keep_finished`, sparing the run that has just started. Returns what the caller should be told.
+pub fn expire(context: &Context, started: &str) -> Result<Vec<String>> {
+    let Some(keep) = context.config()?.keep_finished else { return Ok(Vec::new()) };
+    let is_old = |record: &Record| record.name != started && record.finished_at.is_some_and(|at| is_older(at, keep));
+    Ok(notes(&remove_all(context, idle(context, is_old)?, None, false)))
+}
+
+/// The saved refs of the caller's repository. With `older_than`, only the older ones, which it deletes.
+pub fn snapshots(context: &Context, older_than: Option<Span>, dry_run: bool) -> Result<Vec<SnapshotRef>> {
+    let repo = Repo::require(&context.cwd, &context.env, "--snapshots")?;
+    let mut snapshots = SnapshotRef::list(&repo, &context.env)?;
+    snapshots.retain(|snapshot| older_than.is_none_or(|age| is_older(snapshot.saved_at, age)));
+    if older_than.is_some() && !dry_run {
+        context.authority.check_is_user("delete saved work")?;
+        context.authority.check_writes(&repo.top)?;
+        snapshots.iter().try_for_each(|snapshot| snapshot.delete(&context.env))?;
+    }
+    Ok(snapshots)
+}
+
+fn is_older(time: Timestamp, age: Span) -> bool {
+    Timestamp::now().duration_since(time).try_into().is_ok_and(|passed: std::time::Duration| passed >= age.0)
+}
+
+fn notes(reaping: &Reaping) -> Vec<String> {
+    let of_run = |run: &Reaped| run.notes().into_iter().map(|note| format!("reaped {}: {note}", run.name)).collect();
+    let failed = reaping.failed.iter().map(|run| format!("cannot reap {}: {}", run.name, run.error));
+    reaping.reaped.iter().flat_map::<Vec<_>, _>(of_run).chain(failed).collect()
+}
+
+/// The run and all below it, lowest first: a child's checkout may borrow from its parent's.
+fn family(context: &Context, record: Record) -> Result<Vec<Record>> {
+    Ok(read::descendants(context, &record.name)?.into_iter().rev().chain([record]).collect())
+}
+
+fn named(context: &Context, names: &[String]) -> Result<Vec<Record>> {
+    let (needed, mut records) = (needed(context)?, Vec::new());
+    for name in names {
+        context.authority.check_control(&context.store, name)?;
+        records.extend(family(context, Work::get(context, name)?.run.record)?);
+    }
+    for record in &records {
+        let name = &record.name;
+        if !record.is_finished() {
+            let error = Error::refused(format!("`{name}` is not finished"));
+            return Err(error.hint(format!("depute wait {name}, or depute kill {name}")));
+        }
+        if let Some((_, by)) = needed.iter().find(|(needed, _)| needed == name) {
+            return Err(Error::refused(format!("`{by}` still needs `{name}`")).hint(format!("depute wait {by}")));
+        }
+    }
+    Ok(records)
+}
+
+/// The wanted runs that can go, each with all below it.
+fn idle(context: &Context, wanted: impl Fn(&Record) -> bool) -> Result<Vec<Record>> {
+    let needed: HashSet<String> = needed(context)?.into_iter().map(|(name, _)| name).collect();
+    let all = context.store.records(Filter::default())?;
+    let above = context.authority.parent.iter().flat_map(|parent| &parent.ancestors).collect::<Vec<_>>();
+    let present: HashSet<String> =
+        all.iter().map(|record| record.name.clone()).filter(|name| !above.contains(&name)).collect();
+    let mut records = Vec::new();
+    // A member or a child goes with the run above it.
+    let is_top = |record: &Record| !record.group.iter().chain(&record.parent).any(|above| present.contains(above));
+    for record in all.into_iter().filter(|record| is_top(record) && wanted(record)) {
+        if context.authority.check_control(&context.store, &record.name).is_ok() {
+            let family = family(context, record)?;
+            if family.iter().all(|record| record.is_finished() && !needed.contains(&record.name)) {
+                records.extend(family);
+            }
+        }
+    }
+    Ok(records)
+}
+
+/// Each run that an unfinished one waits for or has as a member, with that one. It also notices lost runs.
+fn needed(context: &Context) -> Result<Vec<(String, String)>> {
+    let mut needed = Vec::new();
+    for record in supervisor::observe_all(&context.store, Filter { unfinished: true, ..Filter::default() })? {
+        let after = context.store.find(&record.name)?.map(|run| run.spec.options.after).unwrap_or_default();
+        needed.extend(after.into_iter().chain(record.members).map(|name| (name, record.name.clone())));
+    }
+    Ok(needed)
+}
+
+fn remove_all(context: &Context, records: Vec<Record>, discard: Option<(&String, &String)>, dry_run: bool) -> Reaping {
+    let mut reaping = Reaping { dry_run, ..Reaping::default() };
+    let (mut seen, mut held) = (HashSet::new(), HashSet::new());
+    for Record { name, parent, group, .. } in records.into_iter().filter(|record| seen.insert(record.name.clone())) {
+        let discard = discard.filter(|(named, _)| named.eq_ignore_ascii_case(&name)).map(|(_, tip)| tip.as_str());
+        let removed = match held.contains(&name) {
+            true => Err(Error::failed("a run below it stays")),
+            false => remove(context, &name, discard, dry_run),
+        };
+        match removed {
+            Ok(reaped) => reaping.reaped.push(reaped),
+            // Another reap was quicker.
+            Err(_)
+                if context.store.find(&name).is_ok_and(|run| run.is_none())
+                    && !context.store.dir(&name).path().exists() => {}
+            Err(error) => {
+                held.extend(parent.into_iter().chain(group));
+                reaping.failed.push(NotReaped { name, error });
+            }
+        }
+    }
+    reaping
+}
+
+fn remove(context: &Context, name: &str, discard: Option<&str>, dry_run: bool) -> Result<Reaped> {
+    let work = Work::get(context, name)?;
+    let mut release = release(context, &work, discard)?;
+    let is_in_place = work.run.record.kind == Kind::Run && work.run.record.branch.is_none();
+    if is_in_place || Workspace::has_checkout(work.dir.path()) {
+        release = release.with_workspace(&mut work.workspace(context)?, &context.env)?;
+    }
+    let saved = if dry_run { release.preview() } else { release.carry_out(|| context.store.remove(name))? };
+    Ok(Reaped { name: name.to_owned(), branch: release.branch, saved })
+}
+
+/// What becomes of the run's branch.
+fn release(context: &Context, work: &Work, discard: Option<&str>) -> Result<Release> {
+    if work.run.record.branch.is_none() {
+        return Ok(Release::nothing(work.name()));
+    }
+    match work.destination(context) {
+        Ok(repo) => Release::of_branch(work.name(), work.run.spec.base.as_deref(), &repo, discard, &context.env),
+        // With its repository gone, a checkout may hold the only copy of the files.
+        Err(error) if Workspace::has_checkout(work.dir.path()) => Err(error),
+        Err(_) => Ok(Release::nothing(work.name())),
+    }
+}
+
+/// Deletes the branch that an earlier reap kept.
+fn discard_branch(context: &Context, name: &str, tip: &str, dry_run: bool) -> Result<Reaping> {
+    check_name(name)?;
+    let repo = Repo::require(&context.cwd, &context.env, "discarding the branch of a reaped run")?;
+    context.authority.check_writes(&repo.top)?;
+    let release = Release::of_branch(name, None, &repo, Some(tip), &context.env)?;
+    if release.branch.is_none() {
+        context.store.get(name)?;
+    }
+    let saved = if dry_run { release.preview() } else { release.carry_out(|| Ok(()))? };
+    let reaped = vec![Reaped { name: name.to_owned(), branch: release.branch, saved }];
+    Ok(Reaping { dry_run, reaped, failed: Vec::new() })
 }

@@ -20,20 +20,20 @@ pub fn start(context: &Context, profile: &str, prompt: &str, options: &RunOption
 }
 
 pub fn start_resolved(context: &Context, run: Run, prompt: &str) -> Result<Started> {
-    make_room(context, &run)?;
+    let replaced = make_room(context, &run)?;
     let spec = run.spec.clone();
-    let record = supervisor::start(&context.store, vec![(run, prompt.to_owned())], &context.env)?.remove(0);
+    let mut record = supervisor::start(&context.store, vec![(run, prompt.to_owned())], &context.env)?.remove(0);
+    let expired = reap::expire(context, &record.name).unwrap_or_else(|error| vec![error.to_string()]);
+    record.warnings.extend(replaced.into_iter().chain(expired));
     Ok(Started { record, withheld: environment::for_child(&spec.agent, &context.env).withheld, spec })
 }
 
-/// Carries out `--replace`.
-pub fn make_room(context: &Context, run: &Run) -> Result<()> {
+/// Carries out `--replace`, and says what was saved of the old run.
+pub fn make_room(context: &Context, run: &Run) -> Result<Vec<String>> {
     let Spec { options, cwd, .. } = &run.spec;
     if options.replace != Some(true) {
-        return Ok(());
+        return Ok(Vec::new());
     }
-    if context.store.find(run.name())?.is_some() {
-        reap::replace(context, run.name())?;
-    }
-    git::check_place(options, cwd, &context.env).map(drop)
+    let notes = context.store.find(run.name())?.map(|old| reap::replace(context, old.name())).transpose()?;
+    git::check_place(options, cwd, &context.env).map(|_| notes.unwrap_or_default())
 }

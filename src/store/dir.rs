@@ -38,6 +38,8 @@ impl RunDir {
         lock = "lock",
         supervisor_log = "supervisor.log",
         setup_log = "setup.log",
+        /// The output of the verify command on the latest merge.
+        collect_log = "collect.log",
     }
 
     pub(super) fn new(path: PathBuf) -> Self {

@@ -121,7 +121,7 @@ impl Store {
         })?;
         // This also takes what an interrupted removal left.
         for entry in fs::read_dir(&trash).into_iter().flatten().flatten() {
-            let _ = fs::remove_dir_all(entry.path());
+            let _ = files::remove_tree(&entry.path());
         }
         Ok(())
     }

@@ -3,6 +3,7 @@
 
 use std::fs::DirBuilder;
 use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::mpsc;
@@ -146,10 +147,12 @@ pub fn verify_elsewhere(spec: &Spec, site: &Site, set_up: bool, caller: &Env, lo
     let run = |script: &str, env: &Env, limit: Option<crate::model::Span>| -> Result<VerifyStatus> {
         let mut child = sandbox.shell(script, env, log)?;
         let (pid, (done, exit)) = (child.id(), mpsc::channel());
+        let mut guard = guard(pid, &sandbox.scratch)?;
         std::thread::spawn(move || done.send(child.wait().ok()));
         let exit = exit.recv_timeout(limit.map_or(Duration::MAX, |span| span.0)).ok().flatten();
         let is_ours = |process: &process::Process| process.session == pid || process.has_token(&spec.token);
         process::sweep(GRACE, || process::trees(is_ours, |_| false));
+        let _ = guard.kill().and_then(|()| guard.wait());
         Ok(verify_status(exit))
     };
     let setup = spec.options.setup.as_ref().filter(|_| set_up);
@@ -159,4 +162,12 @@ pub fn verify_elsewhere(spec: &Spec, site: &Site, set_up: bool, caller: &Env, lo
     };
     let _ = std::fs::remove_dir_all(&sandbox.scratch);
     Ok(Some(Verify { status: status?, command: command.clone(), output_file: Some(log.to_owned()), tree: None }))
+}
+
+/// Ends a process group and removes `scratch` if this process dies, which closes the pipe that the guard reads.
+fn guard(group: u32, scratch: &Path) -> Result<Child> {
+    let mut command = Command::new(SHELL);
+    command.args(["-c", r#"read -r _; kill -s KILL -- "-$0"; rm -rf "$1""#, &group.to_string()]).arg(scratch);
+    command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+    command.spawn().or_fail("cannot start a shell")
 }
