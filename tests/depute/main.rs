@@ -3,9 +3,14 @@
 pub mod support;
 
 mod acp;
+mod checkout;
 mod claude;
 mod codex;
 mod doctor;
 mod engines;
+mod evidence;
+mod gates;
+mod landing;
 mod native;
+mod reap;
 mod rig;

@@ -12,6 +12,7 @@ mod model;
 mod step;
 mod sync;
 mod wire;
+mod work;
 mod world;
 
 pub use command::{Background, Cmd, Finished};

@@ -1,0 +1,132 @@
+//! What a run is recorded to have changed, and `diff`.
+
+use serde_json::json;
+
+use crate::support::{World, quote};
+
+const LINES: &str = "1\n2\n3\n4\n5\n6\n7\n8\n9\n";
+
+#[test]
+fn a_run_is_credited_with_its_own_changes_only() {
+    let world = World::with_repo();
+    for file in ["dirty", "theirs", "doomed"] {
+        world.commit(file, format!("{file}\n"));
+    }
+    world.commit("old", LINES);
+    world.sh("echo stashed >> README.md; git stash -q; echo user >> dirty; echo user >> theirs; git add theirs");
+    world.write("notes", "untracked\n");
+    let bookkeeping = || world.sh("git for-each-ref; cksum .git/index; git count-objects");
+    let before = bookkeeping();
+
+    let record = world.in_place("a", &[], "run echo child >> dirty; rm doomed; mv old renamed\nwrite new/file hi");
+
+    let files = ["dirty", "doomed", "new/file", "old", "renamed"];
+    assert_eq!(record["changes"], json!({"files": files, "insertions": 2, "deletions": 1, "commits": 0}));
+    world.sh("echo later >> dirty");
+    let patch = world.depute(["diff", "a"]).ok().stdout_has(" user\n+child\n").stdout_has("rename to renamed").stdout;
+    assert!(!patch.contains("later") && !patch.contains("notes"), "{patch}");
+    world.depute(["diff", "a", "--stat"]).ok().stdout_has("4 files changed, 2 insertions(+), 1 deletion(-)");
+    let described = world.depute(["diff", "a", "--json"]).ok().json();
+    assert_eq!((&described[0]["changes"], &described[0]["patch"]), (&record["changes"], &json!(patch)));
+    assert_eq!(bookkeeping(), before);
+}
+
+#[test]
+fn commits_count_and_committing_the_users_edit_is_no_change() {
+    let world = World::with_repo();
+    world.write("README.md", "The user's.\n");
+    let record = world.in_place("a", &[], "write made hi\nrun git add -A && git commit -qm Work");
+    assert_eq!(record["changes"], json!({"files": ["made"], "insertions": 1, "deletions": 0, "commits": 1}));
+}
+
+#[test]
+fn edits_between_turns_are_the_users() {
+    let world = World::with_repo();
+    world.commit("shared", LINES);
+    world.in_place("a", &[], "run sed -i.bak s/1/one/ shared; rm shared.bak");
+    world.sh("echo ten >> shared; echo mine > mine");
+    world.depute(["send", "a", "write second hi"]).ok();
+    world.depute(["wait", "a"]).ok();
+    let changes = json!({"files": ["second", "shared"], "insertions": 2, "deletions": 1, "commits": 0});
+    assert_eq!(world.record("a")["changes"], changes);
+}
+
+#[test]
+fn changing_the_ignore_rules_neither_creates_nor_deletes_files() {
+    let world = World::with_repo();
+    world.commit(".gitignore", "hidden\n");
+    world.sh("echo x > hidden; touch -t 202001010000 hidden; echo x > shown");
+    assert_eq!(world.in_place("a", &[], "write .gitignore shown")["changes"]["files"], json!([".gitignore"]));
+}
+
+#[test]
+fn what_a_child_destroyed_can_be_restored_before_and_after_reap() {
+    let world = World::with_repo();
+    world.write("README.md", "A day's work.\n");
+    world.write("picture", b"\0\x01\xff");
+    let content = || world.sh("cksum README.md picture");
+    let before = content();
+    world.in_place("a", &[], "run git reset -q --hard; git clean -qfd");
+    assert!(!world.dir.join("picture").exists());
+
+    world.sh("depute diff a --binary | git apply -R");
+    assert_eq!(content(), before);
+
+    world.sh("git reset -q --hard; git clean -qfd");
+    let reaped = world.depute(["reap", "a", "--json"]).ok().json();
+    world.git(["restore", "--source", reaped["reaped"][0]["saved"][0]["ref"].as_str().unwrap(), "."]);
+    assert_eq!(content(), before);
+}
+
+#[test]
+fn edits_inside_a_submodule_are_measured() {
+    let world = World::with_repo();
+    world.add_submodule();
+    world.write("lib/mine", "the user's\n");
+    let record = world.in_place("a", &[], "run echo two >> lib/lib.txt");
+    assert_eq!(record["changes"], json!({"files": ["lib/lib.txt"], "insertions": 1, "deletions": 0, "commits": 0}));
+    world.depute(["diff", "a"]).ok().stdout_has("+two");
+}
+
+#[test]
+fn a_repository_with_no_commit_has_evidence_and_a_plain_directory_has_none() {
+    let world = World::new();
+    assert_eq!(world.in_place("plain", &[], "write first hi")["changes"], json!(null));
+    world.depute(["diff", "plain"]).refused("repository");
+    world.git(["init"]);
+    assert_eq!(world.in_place("a", &[], "write second hi")["changes"]["files"], json!(["second"]));
+}
+
+#[test]
+fn diff_shows_a_working_child_and_a_second_writer_is_refused() {
+    let world = World::with_repo();
+    let gate = world.gate();
+    let first = world.work("a", &[], &format!("write sub/early hi\nrun {}", gate.command())).start();
+    gate.reached();
+    world.depute(["diff", "a"]).ok().stdout_has("+++ b/sub/early");
+
+    world.work("b", &[], "say hi").run().refused("--worktree").stderr_has("--share-dir");
+    world.work("b", &["-C", "sub"], "say hi").run().refused("--worktree");
+    world.in_place("shares", &["--share-dir"], "say hi");
+    world.in_place("reads", &["--access", "read-only"], "say hi");
+    world.in_checkout("apart", &[], "say hi");
+    gate.open();
+    first.wait().ok();
+    world.in_place("b", &[], "say hi");
+}
+
+#[test]
+fn a_terminal_gets_colour_a_pager_and_no_escape_of_the_childs() {
+    let world = World::with_repo();
+    world.in_place("a", &[], r"run printf 'x\033]0;title\007\n' > file");
+    let paged = world.root.join("paged");
+    let mut terminal = world.program("script").env("TERM", "xterm").env("PAGER", format!("cat > {}", quote(&paged)));
+    terminal = match cfg!(target_os = "macos") {
+        true => terminal.args(["-q", "/dev/null", "depute", "diff", "a"]),
+        false => terminal.args(["-qec", "depute diff a", "/dev/null"]),
+    };
+    terminal.stdin_open().run().ok();
+    let shown = world.read(paged);
+    assert!(shown.contains("\x1b[32m+x\\u{1b}]0;title\\u{7}\x1b[0m\n"), "{shown:?}");
+    world.depute(["diff", "a"]).ok().stdout_has("+x\x1b]0;title\x07\n");
+}
