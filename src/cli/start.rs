@@ -20,11 +20,17 @@ use crate::os::{files, wait};
 #[derive(Args)]
 pub struct Prompt {
     /// What to say; `-` reads it from standard input
-    #[arg(value_name = "PROMPT")]
+    #[arg(value_name = "PROMPT", allow_hyphen_values = has_dashed_text())]
     text: Option<String>,
     /// Read it from this file
     #[arg(short, long, value_name = "PATH", conflicts_with = "text")]
     file: Option<PathBuf>,
+}
+
+/// A prompt may begin with a dash, as a list does. One word that does is a mistyped option, and is reported as one.
+fn has_dashed_text() -> bool {
+    let is_text = |argument: &str| argument.split('=').next().is_some_and(|flag| flag.contains(char::is_whitespace));
+    std::env::args_os().any(|argument| argument.to_str().is_some_and(|it| it.starts_with('-') && is_text(it)))
 }
 
 impl Prompt {

@@ -92,7 +92,9 @@ impl Supervisor {
         let now = Instant::now();
         for event in self.link.as_mut().map(|link| link.take_events()).unwrap_or_default() {
             self.absorb(&event);
-            let event = self.log(event);
+            // A request that depute answers by itself is no news.
+            let is_routine = matches!(event, Event::Permission(_)) && !self.run.spec.options.asks();
+            let event = if is_routine { event } else { self.log(event) };
             if let Some(turn) = &mut self.turn {
                 turn.on_activity(now);
                 turn.on_event(&mut self.run, event, now);
