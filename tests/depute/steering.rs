@@ -120,8 +120,8 @@ fn ask_blocks_until_each_request_is_answered_and_that_time_is_no_stall() {
 #[test]
 fn a_run_never_changes_its_account() {
     let world = World::new();
-    world.depute(["run", "claude", "--name", "job", "hello"]).ok().stderr_has("ANTHROPIC_API_KEY");
+    world.depute(["run", "claude", "--name", "job", "hello"]).ok().stderr_has("ANTHROPIC_AUTH_TOKEN");
     let send = || world.command(["send", "job", "more"]);
     send().env("CLAUDE_CONFIG_DIR", world.root.join("other")).run().refused("keeps its conversation in");
-    send().env_remove("ANTHROPIC_API_KEY").run().refused("would be billed to");
+    send().env_remove("ANTHROPIC_AUTH_TOKEN").run().refused("would be billed to");
 }
