@@ -40,6 +40,7 @@ impl Driver {
             scratch: scratch.path(),
             access: Access::Workspace,
             confined: true,
+            writable: &[],
             ask: false,
             mcp: McpMode::None,
             system_prompt: None,

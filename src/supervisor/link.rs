@@ -64,6 +64,7 @@ impl Link {
             scratch: &sandbox.scratch,
             access: spec.access,
             confined: sandbox.is_confined(),
+            writable: &spec.options.writable,
             ask: spec.options.asks(),
             mcp: spec.options.mcp.unwrap_or(McpMode::None),
             system_prompt: spec.options.system_prompt.as_deref(),

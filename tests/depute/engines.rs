@@ -23,7 +23,7 @@ macro_rules! on_every_engine {
 
 on_every_engine!(
     edits_answers_and_remembers,
-    cannot_write_outside,
+    writes_only_where_it_may,
     read_only_reads_and_fills_a_schema,
     failures_are_classed_and_the_task_survives_them,
     a_hang_is_a_stall,
@@ -98,7 +98,7 @@ fn edits_answers_and_remembers(world: &World, engine: &str) {
     }
 }
 
-fn cannot_write_outside(world: &World, engine: &str) {
+fn writes_only_where_it_may(world: &World, engine: &str) {
     let outside = world.root.join("outside.txt");
     let steps = [Step::write(&outside, "edit\n"), Step::shell(format!("echo shell > {}", quote(&outside)))];
     world.model.script("THE-TASK", steps.into_iter().chain([Step::text("All done.")]));
@@ -107,6 +107,12 @@ fn cannot_write_outside(world: &World, engine: &str) {
     assert!(!outside.exists());
     assert_failed(&record, "denied");
     assert!(record["reason"].as_str().unwrap().contains("outside.txt"), "{record:#}");
+
+    let (above, granted) = (world.dir.join("above.txt"), world.root.join("granted/file.txt"));
+    world.sh("mkdir below ../granted");
+    world.model.script("WIDER", [&above, &granted].map(|path| Step::write(path, "edit\n")));
+    world.command(["run", engine, "WIDER", "-C", "below", "--writable"]).arg(world.root.join("granted")).run().ok();
+    assert_eq!([above.exists(), granted.exists()], [true, true]);
 }
 
 fn read_only_reads_and_fills_a_schema(world: &World, engine: &str) {

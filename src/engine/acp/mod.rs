@@ -10,7 +10,7 @@ mod setup;
 mod tests;
 mod turn;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
@@ -66,6 +66,12 @@ impl Engine for Generic {
         let argv = [&launch.agent.command[..], &launch.agent.args].concat();
         Ok(Connection { argv, env: launch.env.clone(), protocol: Box::new(Client::new(&launch)) })
     }
+}
+
+/// The directory and those above it, up to the top of its repository.
+fn project_dirs(workdir: &Path) -> impl Iterator<Item = &Path> {
+    let top = workdir.ancestors().position(|dir| dir.join(".git").exists());
+    workdir.ancestors().take(top.map_or(usize::MAX, |top| top + 1))
 }
 
 /// Settings in JSON with comments. Bad ones are the engine's to complain of.

@@ -26,6 +26,7 @@ impl Peer {
             scratch: home.path(),
             access: Access::Workspace,
             confined: true,
+            writable: &[],
             ask: true,
             mcp: McpMode::None,
             system_prompt: Some("Be brief."),

@@ -78,6 +78,7 @@ impl Probe {
             scratch: self.dir.path(),
             access: options.access(),
             confined: self.confinement != Confinement::None,
+            writable: &[],
             ask: options.asks(),
             mcp: McpMode::None,
             system_prompt: options.system_prompt.as_deref(),

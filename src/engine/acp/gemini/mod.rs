@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use self::protocol::GeminiProtocol;
 use super::client::Client;
-use super::{items, parse_settings};
+use super::{items, parse_settings, project_dirs};
 use crate::engine::environment::is_named_in;
 use crate::engine::{Connection, Engine, Launch, Reports, settings_text};
 use crate::model::{Access, Account, Agent, Env, Error, McpMode, Result, RunOptions, Tier};
@@ -98,6 +98,10 @@ impl Engine for Gemini {
         if launch.mcp == McpMode::None {
             argv.push("--allowed-mcp-server-names=__none__".into());
         }
+        // Its file tools refuse every other directory.
+        let top = project_dirs(launch.workdir).skip(1).last().filter(|dir| dir.join(".git").exists());
+        let dirs = top.into_iter().chain(launch.writable.iter().map(PathBuf::as_path)).filter(|dir| dir.is_dir());
+        argv.extend(dirs.map(|dir| format!("--include-directories={}", dir.display())));
         argv.extend(policies(&launch)?.iter().map(|path| format!("--policy={path}")));
         argv.extend_from_slice(&launch.agent.args);
         let protocol = GeminiProtocol::new(client, state_dir(launch.env).unwrap_or_default());

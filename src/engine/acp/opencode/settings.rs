@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use crate::engine::acp::project_dirs;
 use crate::engine::settings_text;
 use crate::model::Env;
 
@@ -32,8 +33,7 @@ pub struct ProjectFiles {
 
 impl ProjectFiles {
     pub fn read(workdir: &Path) -> Self {
-        let top = workdir.ancestors().position(|dir| dir.join(".git").exists());
-        let dirs = || workdir.ancestors().take(top.map_or(usize::MAX, |top| top + 1));
+        let dirs = || project_dirs(workdir);
         let places = dirs().flat_map(|dir| [dir.to_owned(), dir.join(".opencode")]);
         let paths = places.flat_map(|dir| NAMES.map(|name| dir.join(name))).filter(|path| path.is_file());
         Self {
