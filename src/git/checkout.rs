@@ -23,11 +23,17 @@ const EXCLUDES_HEADING: &str = "# Not the work of the child, as listed by depute
 const EXCLUDES_END: &str = "# End of that list.\n";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub(super) struct Progress {
     /// The commit that was last brought to the parent.
     pub published: Option<String>,
     /// The parent's common directory, and the caller's subdirectory.
     pub origin: Option<(PathBuf, PathBuf)>,
+    /// The caller's HEAD when the latest follow-up began, and the last of its commits that the child has taken in.
+    pub upstream: Option<String>,
+    pub rebased: Option<String>,
+    /// The child's work that the latest commit could not take.
+    left_out: Vec<String>,
     begun: bool,
     copied: Vec<String>,
     strays: Strays,
@@ -81,7 +87,7 @@ impl Checkout {
 
     pub fn begin(&mut self, after_setup: bool) -> Result<()> {
         if std::mem::replace(&mut self.progress.begun, true) {
-            return self.follow_branch();
+            return self.follow_branch().and_then(|()| self.follow_refs());
         }
         if after_setup {
             for (module, git) in self.modules()? {
@@ -126,6 +132,7 @@ impl Checkout {
 
     pub fn measure(&mut self) -> Result<Evidence> {
         self.forget_changed_strays()?;
+        self.progress.left_out.clear();
         // Innermost first: a submodule's new commit is a change in the repository around it.
         for (module, git) in self.modules()?.into_iter().rev() {
             self.commit_leftovers(&module, &git)?;
@@ -133,19 +140,36 @@ impl Checkout {
                 self.publish_submodule(&module, &git)?;
             }
         }
-        let ids = self.git.call(&["rev-parse", "HEAD", "HEAD^{tree}", &format!("{}^{{tree}}", self.base)]).text()?;
-        let [head, tree, base_tree] = ids.lines().collect::<Vec<_>>()[..] else {
+        let ids = self.git.call(&["rev-parse", "HEAD", "HEAD^{tree}", "--symbolic-full-name", "HEAD"]).text()?;
+        let [head, tree, on] = ids.lines().collect::<Vec<_>>()[..] else {
             return Err(Error::bug(format!("git rev-parse printed {ids}")));
         };
-        let (git, base) = (self.git.clone(), self.base.clone());
-        let count = || Diff::new(&git, base_tree, tree, git.count_commits(Some(&base), Some(head))?).changes();
+        self.check_head(head, on)?;
+        self.follow_rebase(head)?;
+        let (git, start) = (self.git.clone(), self.start().to_owned());
+        let count = || Diff::new(&git, &start, head, git.count_commits(Some(&start), Some(head))?).changes();
         let (changes, ()) = both(count, || self.publish(head))?;
         Ok(Evidence { changes, tree: tree.to_owned() })
     }
 
+    /// Warns if the child has left commits behind by switching branches.
+    fn check_head(&mut self, head: &str, on: &str) -> Result<()> {
+        let branch = branch_ref(&self.name);
+        if on != branch
+            && let Some(left) = self.git.find_commit(&branch)?
+            && !self.git.is_ancestor(&left, head)?
+        {
+            self.warnings
+                .push(format!("the child moved its HEAD away from {left:.12}, which is not counted as its work"));
+        }
+        Ok(())
+    }
+
     pub fn content(&mut self) -> Result<String> {
         self.forget_changed_strays()?;
-        Ok(self.git.content(&self.status(Path::new(""), &self.git)?, &self.scratch)?.tree)
+        let mut status = self.status(Path::new(""), &self.git)?;
+        status.entries.retain(|entry| entry.change != Change::Nested);
+        Ok(self.git.content(&status, &self.scratch)?.tree)
     }
 
     pub fn verified(&mut self, evidence: &Evidence) -> Result<Vec<String>> {
@@ -157,6 +181,9 @@ impl Checkout {
                 changed.extend(git.changed_paths(&evidence.tree, "HEAD")?);
             }
             for entry in status.entries {
+                if self.progress.left_out.contains(&shown(&module.join(&entry.path))) {
+                    continue;
+                }
                 if entry.is_new() {
                     self.progress.strays.add(&self.git.top, &module.join(entry.path));
                 } else {
@@ -174,9 +201,10 @@ impl Checkout {
         strays.forget_changed(&self.git.top);
         let mut status = self.git.status()?;
         self.drop_foreign(&mut status, Path::new(""), &strays);
-        let commits = self.git.count_commits(Some(&self.base), status.head.as_deref())?;
+        status.entries.retain(|entry| entry.change != Change::Nested);
+        let commits = self.git.count_commits(Some(self.start()), status.head.as_deref())?;
         let git = self.git.writing_to(&self.scratch, &[self.git.top.join(".git/objects")])?;
-        Ok(Diff::new(&git, &git.tree_of(Some(&self.base))?, &git.content(&status, &self.scratch)?.tree, commits))
+        Ok(Diff::new(&git, &git.tree_of(Some(self.start()))?, &git.content(&status, &self.scratch)?.tree, commits))
     }
 
     /// The checkout and its submodules, outermost first, each with its path from the top level.
@@ -203,14 +231,17 @@ impl Checkout {
         let Some(repo) = Repo::at(&git.top).filter(|_| !status.entries.is_empty()) else { return Ok(()) };
         // The turn is over, so a lock can only be that of a git that was killed.
         let _ = fs::remove_file(repo.git_dir.join("index.lock"));
-        let mut left_out = git.stage(&status.entries)?;
-        let nested = status.entries.iter().filter(|entry| entry.change == Change::Nested);
-        left_out
-            .extend(nested.map(|entry| shown(&entry.path)).filter(|path| !left_out.contains(path)).collect::<Vec<_>>());
+        if let Some(what) = repo.unfinished() {
+            self.warnings.push(format!("the child left a {what} unfinished, so its work may hold conflict markers"));
+        }
+        // Git would record a repository inside this one as a link that leads nowhere.
+        let (nested, files): (Vec<_>, Vec<_>) = status.entries.into_iter().partition(|e| e.change == Change::Nested);
+        let mut left_out = git.stage(&files)?;
+        left_out.extend(nested.iter().map(|entry| shown(&entry.path)));
+        self.progress.left_out.extend(left_out.iter().map(|path| shown(&module.join(path))));
         if !left_out.is_empty() {
             let (paths, branch) = (text::some_of(&left_out, 5), branch_of(&self.name));
-            self.warnings
-                .push(format!("{branch} lacks the content of {paths}: unreadable, or a repository of its own"));
+            self.warnings.push(format!("{branch} lacks {paths}: unreadable, or a repository of its own"));
         }
         let message = format!("{LEFTOVERS}{}", self.name);
         // It exits with 1 if what was staged comes to no change.
@@ -223,7 +254,7 @@ impl Checkout {
         }
         let branch = branch_ref(&self.name);
         let (found, ()) =
-            both(|| self.parent.branch_state(&branch), || self.git.send(&self.parent, &[head], &[&self.base]))?;
+            both(|| self.parent.branch_state(&branch), || self.git.send(&self.parent, &[head], &[self.start()]))?;
         let (parent, published) = (self.parent.clone(), self.published().to_owned());
         if self.move_branch(&parent, found, &published, head)? {
             self.progress.published = Some(head.to_owned());
@@ -257,7 +288,7 @@ impl Checkout {
     /// The parent's submodule gets a branch of the same name, since the run's commits link to what is on it.
     fn publish_submodule(&mut self, module: &Path, git: &Git) -> Result<()> {
         let Some(source) = Repo::at(&self.repo.top.join(module)) else { return Ok(()) };
-        let (parent, first) = (self.parent.at(&source.top), git.first_refs());
+        let (parent, first) = (self.parent.at(&source.top), git.given_ids());
         let Some(head) = git.find_commit("HEAD")?.filter(|head| !first.contains(head)) else { return Ok(()) };
         git.send(&parent, &[&head], &first.iter().map(String::as_str).collect::<Vec<_>>())?;
         self.move_branch(&parent, parent.branch_state(&branch_ref(&self.name))?, &head, &head).map(drop)

@@ -11,11 +11,12 @@ use super::settings::Settings;
 use super::snapshot::borrow_objects;
 use crate::model::{Because, Result};
 
-/// The refs that a checkout started with, in its git directory.
-pub(super) const FIRST_REFS: &str = "depute-first-refs";
+/// The refs that a checkout was given, in its git directory: `ID NAME` a line.
+pub(super) const GIVEN_REFS: &str = "depute-given-refs";
 
 /// Refs that belong to one working tree, or to depute.
-const PRIVATE_REFS: &[&str] = &["refs/stash", "refs/bisect/", "refs/worktree/", "refs/rewritten/", "refs/depute/"];
+pub(super) const PRIVATE_REFS: &[&str] =
+    &["refs/stash", "refs/bisect/", "refs/worktree/", "refs/rewritten/", "refs/depute/"];
 
 const SHA256_DIGITS: usize = 64;
 
@@ -87,7 +88,7 @@ fn write_refs(git_dir: &Path, listed: &str, head: &str, commit: &str) -> io::Res
         }
     }
     fs::write(git_dir.join("packed-refs"), &packed)?;
-    fs::write(git_dir.join(FIRST_REFS), format!("{packed}{commit} {head}\n"))?;
+    fs::write(git_dir.join(GIVEN_REFS), format!("{packed}{commit} {head}\n"))?;
     write(head, commit.to_owned())?;
     write("HEAD", format!("ref: {head}"))
 }

@@ -166,14 +166,19 @@ impl InPlace {
             return Ok(None);
         };
         let git = self.private_git(&submodules)?;
-        let changed = git.changed_paths(&before, &if open { self.content()? } else { latest.tree })?;
-        if changed.is_empty() {
+        let after = if open { self.content()? } else { latest.tree };
+        if after == before {
             return Ok(None);
         }
         let head = git.present(first_head.as_deref().into_iter())?;
         let head = Some(head.as_str()).filter(|head| !head.is_empty());
+        // The snapshot borrows from the repository, so once git has pruned that there is nothing left to restore.
+        if head.is_none() && git.call(&["rev-list", "--objects", "--quiet", &before, &after]).run().is_err() {
+            return Ok(None);
+        }
         let uncommitted: HashSet<PathBuf> = git.changed_paths(&git.tree_of(head)?, &before)?.into_iter().collect();
-        if !changed.iter().any(|path| uncommitted.contains(path)) {
+        if uncommitted.is_empty() || !git.changed_paths(&before, &after)?.iter().any(|path| uncommitted.contains(path))
+        {
             return Ok(None);
         }
         let id = git.own_commit(&before, head.as_slice(), "The working tree before the run\n")?;

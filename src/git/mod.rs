@@ -23,6 +23,7 @@ mod strays;
 mod target;
 mod transfer;
 mod trial;
+mod upstream;
 mod workspace;
 
 pub use diff::{Diff, DiffStyle};

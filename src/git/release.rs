@@ -84,7 +84,11 @@ impl Release {
     /// Adds what only the run's workspace holds.
     pub fn with_workspace(mut self, workspace: &mut Workspace, env: &Env) -> Result<Self> {
         self.holdings = match &mut workspace.kind {
-            Kind::Checkout(checkout) if checkout.git.top.exists() => checkout.holdings()?,
+            Kind::Checkout(checkout) if checkout.git.top.exists() => checkout.holdings().map_err(|error| {
+                let by_hand =
+                    format!("take what you need from {}, delete that, and reap again", checkout.git.top.display());
+                Error { hint: error.hint.or(Some(by_hand)), ..error }
+            })?,
             Kind::InPlace(repo, in_place) => in_place.overwritten(&repo.git(env)?)?.into_iter().collect(),
             _ => Vec::new(),
         };

@@ -10,6 +10,16 @@ use crate::model::{Because, Env, Error, Result};
 pub(super) const OWN_NAME: &str = "depute";
 pub(super) const OWN_EMAIL: &str = "depute@localhost";
 
+/// Files in a git directory that mark an operation which has stopped half way.
+const UNFINISHED: &[(&str, &str)] = &[
+    ("MERGE_HEAD", "merge"),
+    ("rebase-merge", "rebase"),
+    ("rebase-apply", "rebase"),
+    ("CHERRY_PICK_HEAD", "cherry-pick"),
+    ("REVERT_HEAD", "revert"),
+    ("BISECT_LOG", "bisect"),
+];
+
 /// The branch that holds a run's work.
 pub fn branch_of(name: &str) -> String {
     format!("depute/{name}")
@@ -65,6 +75,11 @@ impl Repo {
 
     pub(super) fn git(&self, env: &Env) -> Result<Git> {
         Git::new(&self.top, env)
+    }
+
+    /// The operation that the working tree is in the middle of.
+    pub(super) fn unfinished(&self) -> Option<&'static str> {
+        UNFINISHED.iter().find(|(file, _)| self.git_dir.join(file).exists()).map(|(_, what)| *what)
     }
 
     pub(super) fn objects(&self) -> PathBuf {

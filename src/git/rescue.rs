@@ -1,5 +1,6 @@
 //! Finding what only a run's own directory holds, so that the user's repository can keep it.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use super::checkout::Checkout;
@@ -35,22 +36,29 @@ impl Holding {
 impl Checkout {
     /// Uncommitted work, side branches, tags and stashes, in the checkout and in every repository inside it.
     pub fn holdings(&self) -> Result<Vec<Holding>> {
-        let (mut holdings, mut pending) = (Vec::new(), vec![PathBuf::new()]);
+        let (mut holdings, mut pending, mut seen) = (Vec::new(), vec![PathBuf::new()], HashSet::new());
         while let Some(module) = pending.pop() {
-            let git = self.git.at(&below(&self.git.top, &module));
-            let status = self.status(&module, &git)?;
-            pending.extend(git.inner_repositories(&status)?.iter().map(|inner| module.join(inner)));
-            holdings.extend(self.held_by(&module, &git, &status)?);
+            if seen.insert(module.clone()) {
+                let git = self.git.at(&below(&self.git.top, &module));
+                let status = self.status(&module, &git)?;
+                pending.extend(git.inner_repositories(&status)?.iter().map(|inner| module.join(inner)));
+                holdings.extend(self.held_by(&module, &git, &status)?);
+            }
         }
         Ok(holdings)
     }
 
     fn held_by(&self, module: &Path, git: &Git, status: &Status) -> Result<Vec<Holding>> {
-        let mut known: Vec<String> = git.first_refs().into_iter().collect();
+        let mut known: Vec<String> = git.given_ids().into_iter().collect();
+        // A worktree that the child added shares the checkout's refs, and has only its HEAD and files to itself.
+        let is_linked =
+            git.top != self.git.top && Repo::at(&git.top).is_some_and(|r| r.common_dir == self.git.top.join(".git"));
         // A repository that the child made or cloned has no counterpart, so the top level's takes all of it.
-        let counterpart = Repo::at(&below(&self.repo.top, module)).filter(|_| !known.is_empty());
+        let counterpart = if is_linked { Some(self.repo.clone()) } else { Repo::at(&below(&self.repo.top, module)) };
+        let counterpart = counterpart.filter(|_| !known.is_empty());
         let to = counterpart.as_ref().map_or(self.parent.clone(), |repo| self.parent.at(&repo.top));
-        let mut tips = git.own_tips(status)?;
+        let mut tips = if is_linked { Vec::new() } else { git.own_tips()? };
+        tips.extend(status.head.clone().map(|head| ("head".to_owned(), head)));
         tips.retain(|(_, id)| !known.contains(id));
         if counterpart.is_some() {
             known.extend(to.find_commit(&super::repo::branch_ref(&self.name))?);
@@ -81,11 +89,12 @@ impl Checkout {
 
     /// A commit of the uncommitted work, on no branch.
     fn commit_aside(&self, git: &Git, status: &Status) -> Result<Option<String>> {
+        let mut status = status.clone();
+        status.entries.retain(|entry| entry.change != Change::Nested);
         if status.entries.is_empty() {
             return Ok(None);
         }
-        let mut content = git.content(status, &self.scratch)?;
-        content.left_out.retain(|path| git.top.join(path).is_file());
+        let content = git.content(&status, &self.scratch)?;
         if !content.left_out.is_empty() {
             let (paths, top) = (text::some_of(&content.left_out, 5), git.top.display());
             return Err(Error::refused(format!("cannot read {paths} in {top}")).hint("make it readable, or delete it"));
@@ -99,8 +108,8 @@ impl Checkout {
 }
 
 impl Git {
-    /// Each ref, stash and detached HEAD, with a name for it.
-    fn own_tips(&self, status: &Status) -> Result<Vec<(String, String)>> {
+    /// Each ref and stash, with a name for it.
+    fn own_tips(&self) -> Result<Vec<(String, String)>> {
         let listed = self.call(&["for-each-ref", "--format=%(refname:lstrip=1) %(objectname)"]).text()?;
         let mut tips = Vec::new();
         for (name, id) in listed.lines().filter_map(|line| line.split_once(' ')) {
@@ -111,18 +120,19 @@ impl Git {
                 tips.push((name.to_owned(), id.to_owned()));
             }
         }
-        tips.extend(status.head.clone().map(|head| ("head".to_owned(), head)));
         Ok(tips)
     }
 
-    /// Submodules, and repositories that are simply in the working tree.
+    /// Submodules, linked worktrees, and repositories that are simply in the working tree.
     fn inner_repositories(&self, status: &Status) -> Result<Vec<PathBuf>> {
         let index = self.call(&["ls-files", "--stage", "-z"]).bytes()?;
         let links = records(&index).filter(|record| record.starts_with(b"160000 "));
         let links = links.filter_map(|record| record.splitn(2, |byte| *byte == b'\t').nth(1).map(path_of));
         let untracked = status.entries.iter().filter(|entry| entry.change == Change::Nested);
         let mut inner: Vec<PathBuf> = links.chain(untracked.map(|entry| entry.path.clone())).collect();
-        inner.dedup();
+        let worktrees = self.call(&["worktree", "list", "--porcelain", "-z"]).bytes()?;
+        let worktrees = records(&worktrees).filter_map(|record| record.strip_prefix(b"worktree ")).map(path_of);
+        inner.extend(worktrees.filter_map(|top| Some(top.strip_prefix(&self.top).ok()?.to_owned())));
         inner.retain(|path| !self.top.join(path).is_symlink() && Repo::at(&self.top.join(path)).is_some());
         Ok(inner)
     }

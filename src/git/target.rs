@@ -8,16 +8,6 @@ use super::Repo;
 use super::command::{Git, both, shown};
 use crate::model::{Because, Env, Error, Result};
 
-/// Files in a git directory that mark an operation which has stopped half way.
-const UNFINISHED: &[(&str, &str)] = &[
-    ("MERGE_HEAD", "merge"),
-    ("rebase-merge", "rebase"),
-    ("rebase-apply", "rebase"),
-    ("CHERRY_PICK_HEAD", "cherry-pick"),
-    ("REVERT_HEAD", "revert"),
-    ("BISECT_LOG", "bisect"),
-];
-
 /// What a working tree had checked out when this was read.
 #[derive(Clone, Debug)]
 pub struct Target {
@@ -56,8 +46,8 @@ impl Target {
 
     /// Refuses a working tree that is in the middle of something.
     pub fn check_idle(&self) -> Result<()> {
-        match UNFINISHED.iter().find(|(file, _)| self.repo.git_dir.join(file).exists()) {
-            Some((_, what)) => Err(Error::refused(format!("a {what} is in progress in {}", self.repo.top.display()))
+        match self.repo.unfinished() {
+            Some(what) => Err(Error::refused(format!("a {what} is in progress in {}", self.repo.top.display()))
                 .hint("finish or abort it first; `git status` says how")),
             None => Ok(()),
         }

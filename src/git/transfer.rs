@@ -6,7 +6,7 @@ use std::io;
 use std::path::Path;
 
 use super::Repo;
-use super::clone::FIRST_REFS;
+use super::clone::GIVEN_REFS;
 use super::command::Git;
 use crate::model::{Because, Result};
 
@@ -31,9 +31,15 @@ impl Git {
         Ok(())
     }
 
-    /// What the refs of a checkout pointed at when it was made.
-    pub(super) fn first_refs(&self) -> BTreeSet<String> {
-        let listed = fs::read_to_string(self.top.join(".git").join(FIRST_REFS)).unwrap_or_default();
+    pub(super) fn given_refs(&self) -> String {
+        Repo::at(&self.top)
+            .and_then(|repo| fs::read_to_string(repo.common_dir.join(GIVEN_REFS)).ok())
+            .unwrap_or_default()
+    }
+
+    /// What the refs of a checkout pointed at when it was given them.
+    pub(super) fn given_ids(&self) -> BTreeSet<String> {
+        let listed = self.given_refs();
         let ids = listed.lines().filter_map(|line| line.split(' ').next());
         ids.filter(|id| *id != "#").map(str::to_owned).collect()
     }

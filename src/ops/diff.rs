@@ -49,7 +49,7 @@ fn of(context: &Context, work: &Work) -> Result<Option<Diff>> {
     }
     let Some(branch) = &record.branch else { return Ok(None) };
     let repo = work.destination(context)?;
-    if !record.is_finished() && work.tip(&repo, context).is_err() {
+    if record.changes.is_none() && work.tip(&repo, context).is_err() {
         return Ok(None);
     }
     let range = format!("{}...refs/heads/{branch}", spec.base.as_deref().unwrap_or("HEAD"));

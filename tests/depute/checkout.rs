@@ -72,6 +72,17 @@ fn the_branch_follows_the_childs_head_and_the_child_follows_the_branch() {
 }
 
 #[test]
+fn work_left_in_a_muddle_is_warned_of() {
+    let world = World::with_repo();
+    let commit = |text| format!("run echo {text} > README.md; git commit -qam {text}\n");
+    let switched = world.in_checkout("a", &[], &format!("{}run git switch -q main", commit("one")));
+    assert!(warnings(&switched).contains("moved its HEAD away"), "{switched}");
+    let script = format!("{}run git switch -q main\n{}run git merge depute/b", commit("one"), commit("two"));
+    let merging = world.in_checkout("b", &[], &script);
+    assert!(warnings(&merging).contains("left a merge unfinished"), "{merging}");
+}
+
+#[test]
 fn a_shallow_clone() {
     let mut world = World::with_repo();
     world.commit("second", "hi\n");

@@ -77,6 +77,22 @@ fn conflicts_are_foreseen_and_stop_a_collect_that_then_changes_nothing() {
 }
 
 #[test]
+fn a_child_can_resolve_its_conflict_and_is_not_blamed_for_what_it_merged() {
+    let world = World::with_repo();
+    world.in_checkout("a", &["--allow-paths", "README.md"], "write README.md child");
+    world.commit("README.md", "user\n");
+    world.commit("unrelated", "user\n");
+    world.depute(["collect", "a"]).exits(1).stderr_has("depute send a");
+    let resolve = "run git merge main\nwrite README.md both\nrun git commit -qam Merge";
+    let record = world.depute(["send", "a", resolve, "--wait", "--json"]).ok().json();
+    assert_eq!(record["changes"]["files"], json!(["README.md"]));
+    assert!(!world.depute(["diff", "a"]).ok().stdout.contains("unrelated"));
+    world.depute(["collect", "a"]).ok();
+    assert_eq!(world.read("README.md"), "both\n");
+    assert_eq!(world.depute(["reap", "a", "--json"]).ok().json()["reaped"][0]["saved"], json!([]));
+}
+
+#[test]
 fn no_file_of_the_users_is_overwritten() {
     let world = World::with_repo();
     world.in_checkout("a", &[], "write README.md child\nwrite new child\nwrite dir/file child\nwrite out/kept child");

@@ -78,8 +78,10 @@ fn whatever_only_the_checkout_holds_is_saved() {
         run echo older > README.md; git stash -q; echo newer > README.md; git stash -q
         run cd lib; echo stashed > lib.txt; git stash -q
         run git init -q inner; cd inner; echo inner > file; git add .; git commit -qm Inner; echo loose > loose
+        run echo trees >> .git/info/exclude; git worktree add -q trees/one; echo linked > trees/one/file
         run mkdir -p cache/fixed; touch cache/fixed/file; chmod a-w cache/fixed";
-    world.in_checkout("a", &[], script);
+    let record = world.in_checkout("a", &["--verify", "true"], script);
+    assert_eq!(record["changes"]["files"], json!(["cache/fixed/file"]));
     write(world.workdir("a").join("by-hand"), "by hand\n");
 
     let reaped = world.depute(["reap", "a", "--json"]).ok().json();
@@ -87,7 +89,8 @@ fn whatever_only_the_checkout_holds_is_saved() {
     let show = |dir, what, file| world.git(["-C", dir, "show", &format!("{}:{file}", saved(&reaped, what))]);
     assert_eq!(show(".", "heads/side", "side"), "side");
     assert_eq!([show(".", "stash-0", "README.md"), show(".", "stash-1", "README.md")], ["newer", "older"]);
-    assert_eq!(show(".", "uncommitted", "by-hand"), "by hand");
+    assert_eq!(show(".", "trees-one/uncommitted", "file"), "linked");
+    assert_eq!(show(".", "", "by-hand"), "by hand");
     assert_eq!(show(".", "inner/uncommitted", "loose"), "loose");
     assert_eq!(show("lib", "lib/stash-0", "lib.txt"), "stashed");
     assert_eq!(world.sh("git fsck --no-dangling; git stash list; find ../state -name README.md"), "");
@@ -135,6 +138,14 @@ fn a_checkout_whose_repository_is_gone_is_kept() {
     world.depute(["reap"]).exits(1).stderr_has("is gone");
     assert_eq!((names(&world), world.read(checkout.join("only-copy"))), (vec!["a".into()], "hi\n".into()));
     std::fs::remove_dir_all(checkout).unwrap();
+    world.depute(["reap", "a"]).ok();
+}
+
+#[test]
+fn a_run_whose_history_was_pruned_can_still_go() {
+    let world = World::with_repo();
+    world.in_place("a", &[], "write made hi");
+    world.sh("git add .; git commit -q --amend -m Again; git reflog expire --expire=now --all; git gc -q --prune=now");
     world.depute(["reap", "a"]).ok();
 }
 
