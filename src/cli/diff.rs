@@ -22,13 +22,19 @@ pub struct Diff {
     /// Include binary files, for `git apply`
     #[arg(long, conflicts_with = "stat")]
     binary: bool,
+    /// Print the patch that undoes the run, for `git apply`
+    #[arg(long, conflicts_with = "stat")]
+    undo: bool,
 }
 
 impl Diff {
     pub fn run(self, context: &Context, out: &Output) -> Result<u8> {
-        let diffs = diff::diff(context, &self.name)?;
+        let mut diffs = diff::diff(context, &self.name)?;
+        if self.undo {
+            diffs = diffs.into_iter().rev().map(RunDiff::reversed).collect();
+        }
         let columns = rustix::termios::tcgetwinsize(io::stdout()).map(|size| size.ws_col).ok().filter(|n| *n > 0);
-        let style = match (self.stat, self.binary) {
+        let style = match (self.stat, self.binary || self.undo) {
             (true, _) => DiffStyle::Stat(columns.unwrap_or(120)),
             (_, true) => DiffStyle::Exact,
             _ => DiffStyle::Text,

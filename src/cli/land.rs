@@ -143,7 +143,11 @@ impl Reap {
             let deleted = run.branch.iter().filter(|branch| matches!(branch.fate, Fate::Merged | Fate::Discarded));
             let deleted: String = deleted.map(|branch| format!(" and {} ({:.12})", branch.name, branch.tip)).collect();
             let notes: String = run.notes().iter().map(|note| format!("  {}\n", text::printable(note))).collect();
-            format!("reaped {}{deleted}\n{notes}", styled(BOLD, &run.name))
+            format!(
+                "{} {}{deleted}\n{notes}",
+                if self.dry_run { "would reap" } else { "reaped" },
+                styled(BOLD, &run.name)
+            )
         };
         out.show(&reaping, || reaping.reaped.iter().map(describe).collect());
         for reap::NotReaped { name, error } in &reaping.failed {
@@ -155,8 +159,6 @@ impl Reap {
             } else {
                 "you have no finished run; --all takes everyone's"
             });
-        } else if self.dry_run {
-            out.tell("this was a dry run: nothing has changed");
         }
         Ok(u8::from(!reaping.failed.is_empty()))
     }

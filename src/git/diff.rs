@@ -56,6 +56,11 @@ impl Diff {
         Ok(Self { _store: Some(store), ..diff })
     }
 
+    /// The change that undoes this one. `git apply -R` is no substitute: it forgets the modes of deleted files.
+    pub fn reversed(self) -> Self {
+        Self { from: self.to, to: self.from, ..self }
+    }
+
     pub fn is_empty(&self) -> bool {
         self.from == self.to
     }

@@ -24,7 +24,7 @@ pub(super) struct Snapshot {
     /// Everything that is not ignored, with each submodule's files in place of its link.
     pub tree: String,
     /// Whether `tree` is simply that of `head`.
-    clean: bool,
+    pub clean: bool,
     untracked: BTreeSet<String>,
 }
 

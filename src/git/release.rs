@@ -83,6 +83,7 @@ impl Release {
 
     /// Adds what only the run's workspace holds.
     pub fn with_workspace(mut self, workspace: &mut Workspace, env: &Env) -> Result<Self> {
+        workspace.check_not_orphaned()?;
         self.holdings = match &mut workspace.kind {
             Kind::Checkout(checkout) if checkout.git.top.exists() => checkout.holdings().map_err(|error| {
                 let by_hand =

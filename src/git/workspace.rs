@@ -274,6 +274,19 @@ impl Workspace {
         }
     }
 
+    /// Refuses if the run's `.git` has been deleted, so that the evidence alone has what was uncommitted before it.
+    pub(super) fn check_not_orphaned(&self) -> Result<()> {
+        let evidence = self.run_dir.join(EVIDENCE_DIR);
+        let had_uncommitted = self.saved.in_place.as_ref().is_some_and(|baseline| !baseline.start.clean);
+        if matches!(self.kind, Kind::OutsideGit) && had_uncommitted && self.workdir.exists() && evidence.exists() {
+            let (workdir, evidence) = (self.workdir.display(), evidence.display());
+            return Err(Error::refused(format!("{workdir} is no longer in a repository")).hint(format!(
+                "what was uncommitted there is in git objects in {evidence}; delete that to reap the run"
+            )));
+        }
+        Ok(())
+    }
+
     fn save(&mut self) -> Result<()> {
         let mut state = State { version: STATE_VERSION, ..State::default() };
         match &self.kind {

@@ -21,6 +21,10 @@ pub struct Patch {
 }
 
 impl RunDiff {
+    pub fn reversed(self) -> Self {
+        Self { diff: self.diff.map(Diff::reversed), ..self }
+    }
+
     pub fn patch(&self, style: DiffStyle) -> Result<Patch> {
         let mut patch = Vec::new();
         self.diff.iter().try_for_each(|diff| diff.write(style, &mut patch))?;

@@ -46,11 +46,14 @@ impl Reaped {
     /// What became of its work, for people.
     pub fn notes(&self) -> Vec<String> {
         let branch = self.branch.iter().filter_map(|BranchFate { name, tip, fate }| match fate {
-            Fate::Unmerged => Some(format!("kept {name}, which has unmerged work; --discard {tip:.12} deletes it")),
-            Fate::CheckedOut => Some(format!("kept {name}, which is checked out")),
+            Fate::Unmerged => Some(format!(
+                "{name} stays, with unmerged work: git merge {name}, or depute reap {} --discard {tip:.12}",
+                self.name
+            )),
+            Fate::CheckedOut => Some(format!("{name} stays, because it is checked out")),
             Fate::Merged | Fate::Discarded => None,
         });
-        let saved = self.saved.iter().map(|saved| format!("saved {} in {}", saved.name, saved.repository.display()));
+        let saved = self.saved.iter().map(|saved| format!("snapshot {} in {}", saved.name, saved.repository.display()));
         branch.chain(saved).collect()
     }
 }

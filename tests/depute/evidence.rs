@@ -64,12 +64,13 @@ fn what_a_child_destroyed_can_be_restored_before_and_after_reap() {
     let world = World::with_repo();
     world.write("README.md", "A day's work.\n");
     world.write("picture", b"\0\x01\xff");
-    let content = || world.sh("cksum README.md picture");
+    world.sh("chmod +x picture; ln -s picture link");
+    let content = || world.sh("cksum README.md picture; test -x picture; readlink link");
     let before = content();
     world.in_place("a", &[], "run git reset -q --hard; git clean -qfd");
     assert!(!world.dir.join("picture").exists());
 
-    world.sh("depute diff a --binary | git apply -R");
+    world.sh("depute diff a --undo | git apply");
     assert_eq!(content(), before);
 
     world.sh("git reset -q --hard; git clean -qfd");

@@ -90,7 +90,8 @@ fn whatever_only_the_checkout_holds_is_saved() {
     assert_eq!(show(".", "heads/side", "side"), "side");
     assert_eq!([show(".", "stash-0", "README.md"), show(".", "stash-1", "README.md")], ["newer", "older"]);
     assert_eq!(show(".", "trees-one/uncommitted", "file"), "linked");
-    assert_eq!(show(".", "", "by-hand"), "by hand");
+    let first = reaped["reaped"][0]["saved"][0]["ref"].as_str().unwrap();
+    assert_eq!(world.git(["show", &format!("{first}:by-hand")]), "by hand");
     assert_eq!(show(".", "inner/uncommitted", "loose"), "loose");
     assert_eq!(show("lib", "lib/stash-0", "lib.txt"), "stashed");
     assert_eq!(world.sh("git fsck --no-dangling; git stash list; find ../state -name README.md"), "");
@@ -139,6 +140,15 @@ fn a_checkout_whose_repository_is_gone_is_kept() {
     assert_eq!((names(&world), world.read(checkout.join("only-copy"))), (vec!["a".into()], "hi\n".into()));
     std::fs::remove_dir_all(checkout).unwrap();
     world.depute(["reap", "a"]).ok();
+}
+
+#[test]
+fn the_only_copy_of_the_users_files_outlives_their_repository() {
+    let world = World::with_repo();
+    world.write("notes", "A day's work.\n");
+    world.work("a", &[], "run rm -rf .git notes").run().exits(1);
+    world.depute(["reap", "a"]).exits(1).stderr_has("no longer in a repository");
+    assert_eq!(names(&world), ["a"]);
 }
 
 #[test]
