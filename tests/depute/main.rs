@@ -10,6 +10,7 @@ mod confinement;
 mod doctor;
 mod engines;
 mod evidence;
+mod garbled;
 mod gates;
 mod landing;
 mod layers;
