@@ -1,9 +1,11 @@
 //! What is particular to Claude Code, on the real CLI.
 
+use std::net::TcpListener;
+
 use serde_json::{Value, json};
 
 use crate::native::{assert_failed, run};
-use crate::support::{Hold, Step, World};
+use crate::support::{Hold, Step, World, write};
 
 fn sub_agent() -> Step {
     Step::tool("Agent", json!({"description": "help", "prompt": "SUB-JOB", "subagent_type": "general-purpose"}))
@@ -61,6 +63,27 @@ fn a_dollar_cap_stops_a_turn_while_its_tool_runs() {
     let record = run(&world, "claude", &["--budget-usd", "0.5"], 1);
     assert_failed(&record, "budget", "$0.50");
     assert_eq!(world.model.requests().len(), 1);
+}
+
+#[test]
+fn on_a_subscription_a_dollar_cap_holds_while_the_plans_server_hangs() {
+    let mut world = World::with_repo();
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+    world.set_env("HTTPS_PROXY", format!("http://{}", silent.local_addr().unwrap()));
+    world.set_env("NO_PROXY", "127.0.0.1");
+    world.env.retain(|name, _| name != "ANTHROPIC_AUTH_TOKEN" && name != "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC");
+    let login = json!({
+        "accessToken": "made-up", "expiresAt": 1_u64 << 44,
+        "scopes": ["user:inference", "user:profile"], "subscriptionType": "max",
+    });
+    write(world.home.join(".claude/.credentials.json"), json!({"claudeAiOauth": login}).to_string());
+    let gate = world.gate();
+    world.model.script("TASK", [Step::shell(gate.command()).tokens(0, 0, 50_000).repeat()]);
+    let first = run(&world, "claude", &["--budget-usd", "0.5"], 1);
+    assert_failed(&first, "budget", "$1.00");
+    let second = world.depute(["send", "job", "--budget-usd", "1.5", "--wait", "--json"]).exits(1).json();
+    assert_failed(&second, "budget", "$2.00");
+    assert_eq!(second["usage"]["output_tokens"], 100_000);
 }
 
 #[test]

@@ -57,7 +57,7 @@ impl StreamJson {
             abandoned: false,
             limit_resets_at: None,
             tools: Tools::default(),
-            spending: Spending::new(launch.capped),
+            spending: Spending::default(),
         }
     }
 
@@ -75,6 +75,7 @@ impl StreamJson {
                 out.fail(Failure::new(FailureClass::EngineError, reason).permanent());
             }
             "initialize" => {
+                self.spending = Spending::new(&answer["account"]);
                 if answer["account"] == json!({"tokenSource": "none", "apiProvider": "firstParty"}) {
                     let text = "claude is not logged in: run `claude auth login`, or set ANTHROPIC_API_KEY".into();
                     out.events.push(Event::Warning { text });
@@ -204,7 +205,7 @@ impl StreamJson {
     fn result(&mut self, mut result: Value, out: &mut Output) {
         self.spending.cut_short(out);
         if self.prompted {
-            self.spending.totals(&result["total_cost_usd"], &result["modelUsage"], out);
+            self.spending.result(&result, out);
         }
         if mem::take(&mut self.abandoned) {
             return;

@@ -1,9 +1,10 @@
 //! What one claude process has spent.
 //!
-//! The stream has each response's tokens as it ends, but no cost. The session's totals, in a `result` or on
-//! request, have the cost and the sub-agents' share, and on a resume they start from the earlier processes' sum.
+//! The stream has each response's tokens as it ends, but no cost, so the session's cost is asked for after each.
+//! On a resume that starts from the earlier processes' sum. A `result` adds the tokens that the stream left out.
 
 use std::collections::VecDeque;
+use std::mem;
 
 use serde_json::{Value, json};
 
@@ -19,23 +20,29 @@ const REMEMBERED_IDS: usize = 64;
 
 #[derive(Default)]
 pub struct Spending {
-    capped: bool,
+    on_subscription: bool,
     meter: Meter,
     /// The sum of the responses that have ended.
     streamed: Spend,
     /// The usage that the response in flight began with.
     begun: Option<Value>,
     seen: VecDeque<String>,
-    before_this_process: Spend,
+    /// The sum of what the results have said.
+    settled: Spend,
+    earlier_cost: f64,
     asking: bool,
     ask_again: bool,
-    /// On a subscription the totals come with the plan's limits, which claude may fetch: only a cap is worth that.
-    wait_for_result: bool,
 }
 
 impl Spending {
-    pub fn new(capped: bool) -> Self {
-        Self { capped, streamed: Spend { cost_usd: Some(0.0), ..Spend::default() }, ..Self::default() }
+    /// `account` is from the answer to `initialize`.
+    pub fn new(account: &Value) -> Self {
+        Self {
+            on_subscription: !account["subscriptionType"].is_null() || account["tokenSource"] == "claude.ai",
+            // A response's cost is not unknown: it follows in a moment.
+            streamed: Spend { cost_usd: Some(0.0), ..Spend::default() },
+            ..Self::default()
+        }
     }
 
     pub fn stream_event(&mut self, event: &Value, out: &mut Output) {
@@ -71,31 +78,45 @@ impl Spending {
     }
 
     pub fn ask(&mut self, out: &mut Output) {
-        self.ask_again = self.asking;
-        if !self.asking && !self.wait_for_result {
-            self.asking = true;
-            let request = json!({"subtype": "get_usage", "skip_behaviors": true});
+        self.ask_again = mem::replace(&mut self.asking, true);
+        // `get_usage` is exact, but on a subscription it waits for the plan's limits, for ever if their server hangs.
+        let request = match self.on_subscription {
+            true => json!({"subtype": "get_session_cost"}),
+            false => json!({"subtype": "get_usage", "skip_behaviors": true}),
+        };
+        if !self.ask_again {
             out.send(&json!({"type": "control_request", "request_id": REQUEST_ID, "request": request}));
         }
     }
 
     /// The answer to `ask`. One that comes before the first prompt is what earlier processes spent.
     pub fn answer(&mut self, answer: &Value, prompted: bool, out: &mut Output) {
-        self.asking = false;
-        self.wait_for_result = answer["rate_limits_available"] == true && !self.capped;
-        let session = &answer["session"];
-        if prompted {
-            self.totals(&session["total_cost_usd"], &session["model_usage"], out);
-        } else {
-            self.before_this_process = session_total(&session["total_cost_usd"], &session["model_usage"]);
+        let in_words =
+            || string(&answer["text"]).split_once('$')?.1.lines().next()?.trim().replace(',', "").parse().ok();
+        match answer["session"]["total_cost_usd"].as_f64().or_else(in_words) {
+            Some(cost) if prompted => self.cost(cost, out),
+            Some(cost) => self.earlier_cost = cost,
+            // The supervisor then knows that a dollar cap is not holding.
+            None => self.streamed.cost_usd = None,
         }
+        self.asking = false;
         if self.ask_again {
             self.ask(out);
         }
     }
 
-    pub fn totals(&mut self, cost: &Value, by_model: &Value, out: &mut Output) {
-        self.meter.reach(&meter::beyond(&session_total(cost, by_model), &self.before_this_process), out);
+    pub fn result(&mut self, result: &Value, out: &mut Output) {
+        for model in result["model_usage_since_last_result"].as_object().into_iter().flat_map(|it| it.values()) {
+            let count = |key: &str| model[key].as_u64().unwrap_or(0);
+            let uncached = count("inputTokens").saturating_add(count("cacheCreationInputTokens"));
+            self.settled.usage += Usage::new(uncached, count("cacheReadInputTokens"), count("outputTokens"));
+        }
+        self.cost(result["total_cost_usd"].as_f64().unwrap_or(0.0), out);
+    }
+
+    pub fn cost(&mut self, of_session: f64, out: &mut Output) {
+        self.settled.cost_usd = Some(of_session - self.earlier_cost);
+        self.meter.reach(&self.settled, out);
     }
 
     fn is_new(&mut self, message: &Value) -> bool {
@@ -116,14 +137,4 @@ impl Spending {
         meter::add(&mut self.streamed, &Spend { usage, cost_usd: None, responses });
         self.meter.reach(&self.streamed, out);
     }
-}
-
-fn session_total(cost: &Value, by_model: &Value) -> Spend {
-    let mut usage = Usage::default();
-    for model in by_model.as_object().into_iter().flat_map(|models| models.values()) {
-        let count = |key: &str| model[key].as_u64().unwrap_or(0);
-        let uncached = count("inputTokens").saturating_add(count("cacheCreationInputTokens"));
-        usage += Usage::new(uncached, count("cacheReadInputTokens"), count("outputTokens"));
-    }
-    Spend { usage, cost_usd: cost.as_f64(), responses: 0 }
 }

@@ -74,12 +74,12 @@ fn a_prompt_cancelled_in_the_queue_ends_its_turn_with_no_result() {
 
 #[test]
 fn a_resumed_process_reports_only_its_own_spend_and_each_response_once() {
-    let totals = |input, output| json!({"opus": {"inputTokens": input, "outputTokens": output}});
+    let tokens = json!({"opus": {"inputTokens": 100, "outputTokens": 50}});
     let stream = |event| json!({"type": "stream_event", "event": event});
     let mut claude = Driver::open(EngineKind::Claude, |launch| launch.resume = Some("s"));
     claude.receive(answer("initialize", json!({})));
     assert_eq!(claude.events(), []);
-    claude.receive(answer("usage", json!({"session": {"total_cost_usd": 2.0, "model_usage": totals(9000, 900)}})));
+    claude.receive(answer("usage", json!({"session": {"total_cost_usd": 2.0}})));
     claude.command(Command::Prompt("task".into()));
 
     let message = json!({"id": "a", "usage": {"input_tokens": 100, "output_tokens": 1}});
@@ -89,8 +89,8 @@ fn a_resumed_process_reports_only_its_own_spend_and_each_response_once() {
     claude.receive(stream(json!({"type": "message_delta", "usage": {"output_tokens": 50}})));
     assert_eq!(claude.spent(), Spend { usage: Usage::new(100, 0, 50), cost_usd: Some(0.0), responses: 1 });
 
-    claude.receive(answer("usage", json!({"session": {"total_cost_usd": 2.5, "model_usage": totals(9100, 950)}})));
-    claude.receive(json!({"type": "result", "total_cost_usd": 2.5, "modelUsage": totals(9100, 950)}));
+    claude.receive(answer("usage", json!({"session": {"total_cost_usd": 2.5}})));
+    claude.receive(json!({"type": "result", "total_cost_usd": 2.5, "model_usage_since_last_result": tokens}));
     assert_eq!(claude.spent(), Spend { cost_usd: Some(0.5), ..Spend::default() });
 }
 

@@ -64,7 +64,12 @@ impl Interface for Claude {
 
     fn reader(&self, env: &Env, policy: Policy) -> Box<dyn Reader> {
         let sessions = state_dir(env).unwrap_or_default().join("sessions");
-        Box::new(Session { sessions, capped: policy.capped, spending: Spending::new(true), ..Session::default() })
+        Box::new(Session {
+            sessions,
+            capped: policy.capped,
+            spending: Spending::new(&Value::Null),
+            ..Session::default()
+        })
     }
 }
 
@@ -137,7 +142,7 @@ impl Session {
         self.cost += if total < *last { total } else { total - last };
         self.total_cost = (total, self.id.clone());
         self.unpriced_since = None;
-        self.spending.totals(&self.cost.into(), &Value::Null, out);
+        self.spending.cost(self.cost, out);
     }
 
     fn record(&mut self, record: &Value, out: &mut Output) {

@@ -14,6 +14,8 @@ use crate::engine::rpc::{self, Incoming, Rpc, RpcError, string};
 use crate::engine::{Command, Launch, Output, Protocol, failure};
 use crate::model::{Event, Failure, FailureClass};
 
+const INVALID_PARAMS: i64 = -32602;
+
 pub struct AppServer {
     settings: Settings,
     side: Arc<dyn Fn(Vec<u8>) + Send + Sync>,
@@ -99,7 +101,8 @@ impl AppServer {
             }
             (_, Err(error)) => {
                 self.turn = None;
-                out.fail(Failure::new(FailureClass::EngineError, format!("codex refused: {}", error.message)));
+                let refusal = Failure::new(FailureClass::EngineError, format!("codex refused: {}", error.message));
+                out.fail(Failure { permanent: error.code == INVALID_PARAMS, ..refusal });
             }
         }
     }
