@@ -118,6 +118,7 @@ fn a_projects_hooks_run_only_for_a_run_that_may_write() {
     world.commit(".claude/settings.json", json!({"hooks": {"UserPromptSubmit": [hook]}}).to_string());
     run(&world, "claude", &["--access", "read-only"], 0);
     assert_eq!(world.model.seen("42-HOOKED"), 0);
+    world.depute(["run", "claude", "more", "--access", "read-only", "--", "--settings", "{}"]).refused("--settings");
     world.depute(["run", "claude", "again"]).ok();
     assert_eq!(world.model.seen("42-HOOKED"), 1);
 }

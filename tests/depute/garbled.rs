@@ -1,5 +1,6 @@
 //! No protocol panics, whatever its engine sends. Each is fed a real turn's stream, damaged at random.
 
+use std::cell::RefCell;
 use std::net::TcpListener;
 use std::path::Path;
 use std::sync::Arc;
@@ -83,17 +84,39 @@ fn damaged(stream: &str, damages: Vec<(Index, Damage)>) -> Vec<Input> {
     inputs
 }
 
-/// Plays the supervisor's part, and returns the first answer.
-fn replay(world: &World, engine: EngineKind, inputs: Vec<Input>) -> Option<String> {
-    let side: Arc<dyn Fn(Vec<u8>) + Send + Sync> = Arc::new(drop);
-    // opencode's protocol calls the port that it gave the engine, so the test must hold that port.
-    let (Connection { mut protocol, .. }, server) = loop {
-        let connection = connect(world, engine, side.clone());
-        let port = connection.argv.iter().skip_while(|argument| *argument != "--port").nth(1);
-        if let Ok(server) = TcpListener::bind(format!("127.0.0.1:{}", port.map_or("0", String::as_str))) {
-            break (connection, server);
+type Side = Arc<dyn Fn(Vec<u8>) + Send + Sync>;
+
+/// opencode's protocol calls the port that it gave the engine. The test holds that port for as long as any of the
+/// protocol's threads, each of which has the side channel, could call it.
+#[derive(Default)]
+struct Ports(RefCell<Vec<(TcpListener, Side)>>);
+
+impl Ports {
+    fn connect(&self, world: &World, engine: EngineKind) -> Connection {
+        self.wait_until_at_most(50);
+        loop {
+            let side: Side = Arc::new(drop);
+            let connection = connect(world, engine, side.clone());
+            let port = connection.argv.iter().skip_while(|argument| *argument != "--port").nth(1);
+            if let Ok(server) = TcpListener::bind(format!("127.0.0.1:{}", port.map_or("0", String::as_str))) {
+                server.set_nonblocking(true).unwrap();
+                self.0.borrow_mut().push((server, side));
+                return connection;
+            }
         }
-    };
+    }
+
+    fn wait_until_at_most(&self, most: usize) {
+        let mut held = self.0.borrow_mut();
+        eventually("the protocols' threads to end", || {
+            held.retain(|(server, side)| server.accept().is_ok() || Arc::strong_count(side) > 1);
+            held.len() <= most
+        });
+    }
+}
+
+/// Plays the supervisor's part, and returns the first answer.
+fn replay(Connection { mut protocol, .. }: Connection, inputs: Vec<Input>) -> Option<String> {
     let (mut out, mut answers) = (Output::default(), Vec::new());
     protocol.open(&mut out);
     for input in inputs {
@@ -116,13 +139,10 @@ fn replay(world: &World, engine: EngineKind, inputs: Vec<Input>) -> Option<Strin
         }
     }
     protocol.exited("error: é", &mut out);
-    drop(protocol);
-    server.set_nonblocking(true).unwrap();
-    eventually("the protocol's threads to end", || server.accept().is_err() && Arc::strong_count(&side) == 1);
     answers.into_iter().next().flatten()
 }
 
-fn connect(world: &World, engine: EngineKind, side: Arc<dyn Fn(Vec<u8>) + Send + Sync>) -> Connection {
+fn connect(world: &World, engine: EngineKind, side: Side) -> Connection {
     let agent = Agent {
         profile: engine.to_string(),
         engine,
@@ -142,6 +162,7 @@ fn connect(world: &World, engine: EngineKind, side: Arc<dyn Fn(Vec<u8>) + Send +
         scratch: &world.root,
         access: Access::Workspace,
         confined: true,
+        writable: &[],
         ask: false,
         mcp: McpMode::None,
         system_prompt: None,
@@ -160,14 +181,16 @@ fn survives(engine: EngineKind, speaker: &str) {
     let prompt = if speaker == "scripted" { "run touch ../outside\nsay done" } else { "TASK" };
     let record = world.depute(["run", speaker, prompt, "--json"]).ok().json();
     let stream = read(Path::new(record["turn_dir"].as_str().unwrap()).join("turns.jsonl"));
+    let ports = Ports::default();
     // So the damage falls on lines that the protocol really reads.
-    assert_eq!(replay(&world, engine, damaged(&stream, Vec::new())).as_deref(), Some("done"));
+    assert_eq!(replay(ports.connect(&world, engine), damaged(&stream, Vec::new())).as_deref(), Some("done"));
 
     let mut runner = TestRunner::new(Config { failure_persistence: None, ..Config::default() });
     let outcome = runner.run(&prop::collection::vec((any::<Index>(), damage()), 1..24), |damages| {
-        replay(&world, engine, damaged(&stream, damages));
+        replay(ports.connect(&world, engine), damaged(&stream, damages));
         Ok(())
     });
+    ports.wait_until_at_most(0);
     outcome.unwrap();
 }
 

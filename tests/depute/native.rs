@@ -31,6 +31,7 @@ on_both!(
     an_ordinary_schema_works,
     an_overload_is_not_a_rate_limit,
     a_denials_reason_reaches_the_model,
+    an_interrupt_settles_an_open_request,
     an_engine_that_hangs_after_a_usage_limit_is_stopped,
     an_inherited_mcp_tool_can_be_called_and_denied,
 );
@@ -183,6 +184,17 @@ fn a_denials_reason_reaches_the_model(engine: &str) {
     world.depute(["deny", "job", "NOT-THAT"]).ok();
     world.depute(["wait", "job"]).ok();
     assert_eq!(world.model.requests().iter().map(|request| request.count("NOT-THAT")).collect::<Vec<_>>(), [0, 1]);
+}
+
+fn an_interrupt_settles_an_open_request(engine: &str) {
+    let world = World::with_repo();
+    world.model.script("TASK", [Step::shell("touch made")]);
+    world.model.script("INSTEAD", [Step::text("changed course")]);
+    world.depute(["spawn", engine, "TASK", "--name", "job", "--ask"]).ok();
+    world.depute(["wait", "job"]).exits(4);
+    let record = world.depute(["send", "job", "INSTEAD", "--interrupt", "--wait", "--json"]).ok().json();
+    assert_eq!(json!([record["answer"], record["warnings"]]), json!(["changed course", []]));
+    assert!(!world.dir.join("made").exists());
 }
 
 fn an_engine_that_hangs_after_a_usage_limit_is_stopped(engine: &str) {

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::engine::Launch;
-use crate::model::{Access, Agent, Env, Error, McpMode, Result};
+use crate::model::{Access, Agent, Env, Error, McpMode, Result, RunOptions};
 
 /// Tools that wait for a person.
 const ATTENDED_TOOLS: &str = "AskUserQuestion,EnterPlanMode,ExitPlanMode";
@@ -31,7 +31,7 @@ const RESERVED: &[(&[&str], &str)] = &[
     ),
 ];
 
-pub fn check(agent: &Agent) -> Result<()> {
+pub fn check(agent: &Agent, options: &RunOptions) -> Result<()> {
     if let Some(effort) = agent.effort.as_deref().filter(|effort| !EFFORTS.contains(effort)) {
         let hint = format!("--effort {}", EFFORTS.join("|"));
         return Err(Error::refused(format!("claude has no effort {effort:?}")).hint(hint));
@@ -39,6 +39,11 @@ pub fn check(agent: &Agent) -> Result<()> {
     for flag in agent.args.iter().filter_map(|argument| argument.split('=').next()) {
         if let Some((_, hint)) = RESERVED.iter().find(|(flags, _)| flags.contains(&flag)) {
             return Err(Error::refused(format!("claude cannot take {flag} under depute")).hint(hint));
+        }
+        // claude takes only the last, and in these runs depute's own says which hooks run.
+        if flag == "--settings" && (options.access() == Access::ReadOnly || options.in_pane()) {
+            let error = Error::refused("claude cannot take --settings in a read-only run or a pane");
+            return Err(error.hint("put them in claude's settings.json, or set variables with --env"));
         }
     }
     Ok(())

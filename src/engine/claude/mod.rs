@@ -74,8 +74,8 @@ impl Engine for Claude {
         Reports::TokensAndCost
     }
 
-    fn check(&self, agent: &Agent, _: &RunOptions, _: bool) -> Result<()> {
-        launch::check(agent)
+    fn check(&self, agent: &Agent, options: &RunOptions, _: bool) -> Result<()> {
+        launch::check(agent, options)
     }
 
     fn account(&self, env: &Env) -> Account {

@@ -17,6 +17,7 @@ pub struct Tools {
 
 struct Question {
     rpc_id: Value,
+    item: Value,
     yes: Value,
     no: Value,
 }
@@ -44,6 +45,8 @@ impl Tools {
         let path = item["changes"][0]["path"].as_str().map(String::from);
         let denied = |why| Event::Denied { kind, path, detail: text::one_line(&format!("{why}: {detail}"), 300) };
         out.events.extend(match (status, kind) {
+            // An interrupt declines what nobody has answered.
+            ("declined", _) if self.asking.values().any(|question| question.item == id) => None,
             ("declined", _) => Some(denied("not approved")),
             // codex gives no cause. A patch that does not fit fails before it becomes an item, which leaves the write.
             ("failed", ToolKind::Edit) => Some(denied("codex could not write")),
@@ -76,7 +79,7 @@ impl Tools {
             _ => return rpc::reply_unknown(&rpc_id, method, out),
         };
         let id = rpc_id.to_string();
-        self.asking.insert(id.clone(), Question { rpc_id, yes, no });
+        self.asking.insert(id.clone(), Question { rpc_id, item: params["itemId"].clone(), yes, no });
         out.events.push(Event::Permission(Request { id, tool: tool.to_owned(), kind, detail }));
     }
 
@@ -85,7 +88,7 @@ impl Tools {
     }
 
     pub fn decide(&mut self, id: &str, allow: bool, out: &mut Output) {
-        if let Some(Question { rpc_id, yes, no }) = self.asking.remove(id) {
+        if let Some(Question { rpc_id, yes, no, .. }) = self.asking.remove(id) {
             rpc::reply(&rpc_id, if allow { yes } else { no }, out);
         }
     }
