@@ -21,8 +21,8 @@ use crate::model::{Access, Env, Event, Request};
 use crate::os::files;
 use crate::os::process::Process;
 
-const HOOKS: [&str; 7] =
-    ["SessionStart", "UserPromptSubmit", "PermissionRequest", "PostToolUse", "SubagentStart", "Stop", "StopFailure"];
+const HOOKS: [&str; 8] =
+    ["SessionStart", "UserPromptSubmit", "PermissionRequest", "PostToolUse", "PostToolUseFailure", "SubagentStart", "Stop", "StopFailure"];
 
 /// Their dialogs ask for a person's choice, not for permission.
 const QUESTIONS: [&str; 2] = ["AskUserQuestion", "ExitPlanMode"];
@@ -232,6 +232,8 @@ impl Reader for Session {
             }
             "Stop" => (self.turn.hooked, self.turn.recorded) = (Some(End::Answered(said())), None),
             "StopFailure" => self.turn.hooked = Some(End::Failed(failure::classify(None, &said().unwrap_or_default()))),
+            // The status line can come before `SessionStart`, and so before the earlier cost is known.
+            _ if hook["session_id"] != self.id => {}
             _ => hook["cost"]["total_cost_usd"].as_f64().into_iter().for_each(|total| self.price(total, out)),
         }
         None

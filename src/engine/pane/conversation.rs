@@ -25,6 +25,9 @@ const FLICKER: Duration = Duration::from_millis(300);
 /// How long the engine may stay in a state that it should leave by itself.
 const PATIENCE: Duration = Duration::from_secs(30);
 
+/// The id in the `Delivered` that says that the engine has taken a turn's prompt.
+pub const PROMPT: &str = "prompt";
+
 pub type HookId = u64;
 
 #[derive(Debug, PartialEq)]
@@ -58,7 +61,8 @@ pub struct Conversation {
     typed: Option<(HookId, String)>,
     steers: Vec<(String, String)>,
     asks: BTreeMap<HookId, Value>,
-    after_tools: Vec<HookId>,
+    /// Hooks that follow a tool call, with their events' names.
+    after_tools: Vec<(HookId, String)>,
     cancelled: bool,
     reported: Option<String>,
     pub acts: Vec<Act>,
@@ -110,8 +114,10 @@ impl Conversation {
             self.acts.push(Act::Start(argument.as_deref().map(as_plain_text)));
         }
         if let Some((hook, typed)) = self.typed.take() {
-            prompt.take_if(|prompt| *prompt == typed);
-            self.begin(hook);
+            // What the supervisor has added to the person's words goes in beside them.
+            prompt = prompt.map(|prompt| prompt.replacen(&typed, "", 1)).filter(|rest| !rest.trim().is_empty());
+            let added = prompt.take_if(|rest| rest.len() <= LONGEST_STEER);
+            self.begin(hook, added.map_or(Value::Null, |rest| context("UserPromptSubmit", &rest)));
         }
         self.next = prompt;
     }
@@ -122,7 +128,7 @@ impl Conversation {
         if let Some((hook, _)) = self.typed.take() {
             let reason = "depute cannot open a turn for this prompt; `depute status` says why";
             self.acts.push(Act::Answer(hook, json!({"decision": "block", "reason": reason})));
-            self.draft.set_empty(false);
+            self.draft.restored();
         }
         if self.turn.0 == Turn::Running {
             self.acts.push(Act::Keys("\x1b".into()));
@@ -154,26 +160,30 @@ impl Conversation {
         }
         match string(&hook["hook_event_name"]) {
             "UserPromptSubmit" if is_main => self.submitted(id, string(&hook["prompt"])),
-            "PostToolUse" if is_main => self.after_tools.push(id),
+            event @ ("PostToolUse" | "PostToolUseFailure") if is_main => self.after_tools.push((id, event.into())),
             _ => self.acts.push(Act::Answer(id, Value::Null)),
         }
     }
 
     fn submitted(&mut self, hook: HookId, prompt: &str) {
+        if self.turn.0 != Turn::Sent {
+            self.draft.sent();
+        }
         if self.turn.0 == Turn::None && self.next.is_none() && self.typed.is_none() && !prompt.is_empty() {
             self.typed = Some((hook, prompt.to_owned()));
             return self.out.events.push(Event::Typed { text: prompt.to_owned() });
         }
-        if self.turn.0 != Turn::Sent {
-            self.out.events.push(Event::Message { id: format!("typed-{hook}"), text: prompt.to_owned() });
-        }
-        self.begin(hook);
+        self.out.events.push(match self.turn.0 {
+            Turn::Sent => Event::Delivered { id: PROMPT.into() },
+            _ => Event::Message { id: format!("typed-{hook}"), text: prompt.to_owned() },
+        });
+        self.begin(hook, Value::Null);
     }
 
-    fn begin(&mut self, hook: HookId) {
+    fn begin(&mut self, hook: HookId, output: Value) {
         self.set_turn(Turn::Running);
         self.reader.begin(&mut self.out);
-        self.acts.push(Act::Answer(hook, Value::Null));
+        self.acts.push(Act::Answer(hook, output));
     }
 
     /// The engine stopped waiting for a hook: the person answered its dialog, or pressed Escape.
@@ -182,7 +192,7 @@ impl Conversation {
             self.out.events.push(Event::Answered { id: id.to_string() });
         }
         if self.typed.as_ref().is_some_and(|(hook, _)| *hook == id) {
-            self.draft.set_empty(false);
+            self.draft.restored();
         }
     }
 
@@ -202,7 +212,7 @@ impl Conversation {
             self.finish(end);
         }
         if !self.reader.owes_a_price() {
-            mem::take(&mut self.after_tools).into_iter().for_each(|hook| self.steer(hook));
+            mem::take(&mut self.after_tools).into_iter().for_each(|(hook, event)| self.steer(hook, &event));
         }
         self.type_prompt();
         let obstacle = self.obstacle(quiet);
@@ -225,7 +235,7 @@ impl Conversation {
     }
 
     /// A message goes in with a tool's result: typing it in mid-turn could answer a dialog.
-    fn steer(&mut self, hook: HookId) {
+    fn steer(&mut self, hook: HookId, event: &str) {
         let mut said = String::new();
         while let Some((id, text)) = self.steers.first().filter(|_| !self.cancelled) {
             if said.len() + text.len() > LONGEST_STEER {
@@ -235,9 +245,7 @@ impl Conversation {
             self.out.events.push(Event::Delivered { id: id.clone() });
             self.steers.remove(0);
         }
-        let context = json!({"hookEventName": "PostToolUse", "additionalContext": said});
-        let output = json!({"systemMessage": text::one_line(&said, 300), "hookSpecificOutput": context});
-        self.acts.push(Act::Answer(hook, if said.is_empty() { Value::Null } else { output }));
+        self.acts.push(Act::Answer(hook, if said.is_empty() { Value::Null } else { context(event, &said) }));
     }
 
     fn type_prompt(&mut self) {
@@ -288,7 +296,7 @@ impl Conversation {
                 if restored && self.cancelled && self.draft.is_empty() {
                     self.acts.push(Act::Keys("\x03".into()));
                 } else if restored {
-                    self.draft.set_empty(false);
+                    self.draft.restored();
                 }
                 (None, (!self.cancelled).then(|| Failure::new(FailureClass::Killed, "interrupted in the pane")))
             }
@@ -305,11 +313,17 @@ impl Conversation {
     }
 }
 
-/// A space at either end keeps text from being a command (`/clear`, `!ls`, claude's `update`), a continued line or
-/// a file to complete.
+/// A hook's output that gives the model `text`, and shows the person its start.
+fn context(event: &str, text: &str) -> Value {
+    let context = json!({"hookEventName": event, "additionalContext": text});
+    json!({"systemMessage": text::one_line(text, 300), "hookSpecificOutput": context})
+}
+
+/// A word in front keeps text from being a command: codex trims a space off a long paste. A space behind keeps it
+/// from being a continued line, a file to complete, or one of claude's subcommands.
 fn as_plain_text(prompt: &str) -> String {
     let is_plain = |word: &str| word.starts_with(char::is_alphanumeric) && !word.ends_with('\\');
-    let before = if prompt.starts_with(['/', '!', '-']) { " " } else { "" };
+    let before = if prompt.trim_start().starts_with(['/', '!']) { "Message: " } else { "" };
     let after = prompt.rsplit_once(char::is_whitespace).is_none_or(|(_, last)| !last.is_empty() && !is_plain(last));
     format!("{before}{prompt}{}", if after { " " } else { "" })
 }

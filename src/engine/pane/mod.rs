@@ -15,6 +15,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+pub use self::conversation::PROMPT;
 pub use self::place::ATTACH_VARIABLE;
 use self::place::Place;
 use self::ui::{Extras, Interface, Policy};

@@ -89,8 +89,10 @@ pub struct Draft {
     splitter: Splitter,
     /// Characters less backspaces, or `usize::MAX` when they cannot be counted.
     length: usize,
+    is_command: bool,
+    /// Enter can also start a line or pick a completion, so a prompt has left the box only once its hook says so.
+    entered: bool,
     pasting: bool,
-    continued: bool,
 }
 
 impl Draft {
@@ -100,34 +102,46 @@ impl Draft {
         if bytes == [ESC] && self.splitter.sequence.is_empty() {
             return;
         }
-        let before = self.length;
-        self.splitter.feed(bytes, |piece| {
-            match piece {
-                Piece::Control(b"200~") => (self.pasting, self.length) = (true, usize::MAX),
-                Piece::Control(b"201~") => self.pasting = false,
-                _ if self.pasting => {}
-                // Up recalls an earlier prompt, and Enter after a backslash only starts a line.
-                Piece::Control(b"A") => self.length = usize::MAX,
-                Piece::Byte(b'\r') if self.continued => {}
-                // Enter, and Ctrl-C in each of its encodings.
-                Piece::Byte(b'\r' | 0x03) | Piece::Control(b"13u" | b"99;5u" | b"27;5;99~") => self.length = 0,
-                Piece::Byte(0x08 | 0x7f) if self.length < usize::MAX => self.length = self.length.saturating_sub(1),
-                Piece::Byte(0x20..0x7f | 0xc0..) => self.length = self.length.saturating_add(1),
-                _ => return,
+        self.splitter.feed(bytes, |piece| match piece {
+            Piece::Control(b"201~") => self.pasting = false,
+            _ if self.pasting || in_dialog => {}
+            Piece::Control(b"200~") => (self.pasting, self.length) = (true, usize::MAX),
+            // Up recalls an earlier prompt.
+            Piece::Control(b"A") if !self.is_command => self.length = usize::MAX,
+            Piece::Byte(b'\r') | Piece::Control(b"13u") => {
+                self.entered |= self.length > 0 && !self.is_command;
+                (self.length, self.is_command) = (0, false);
             }
-            self.continued = matches!(piece, Piece::Byte(b'\\'));
+            // Ctrl-C in each of its encodings.
+            Piece::Byte(0x03) | Piece::Control(b"99;5u" | b"27;5;99~") => {
+                (self.length, self.is_command, self.entered) = (0, false, false);
+            }
+            Piece::Byte(0x08 | 0x7f) if self.length < usize::MAX => {
+                self.length = self.length.saturating_sub(1);
+                self.is_command &= self.length > 0;
+            }
+            Piece::Byte(byte @ (0x20..0x7f | 0xc0..)) => {
+                self.is_command |= self.length == 0 && matches!(byte, b'/' | b'!');
+                self.length = self.length.saturating_add(1);
+            }
+            _ => {}
         });
-        if in_dialog {
-            self.length = before;
-        }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.length == 0
+        self.length == 0 && !self.entered
     }
 
-    pub fn set_empty(&mut self, empty: bool) {
-        self.length = if empty { 0 } else { usize::MAX };
+    /// The engine has taken the person's prompt. What they have typed since Enter is still there.
+    pub fn sent(&mut self) {
+        if !std::mem::take(&mut self.entered) {
+            self.length = 0;
+        }
+    }
+
+    /// The engine has put a prompt back.
+    pub fn restored(&mut self) {
+        self.length = usize::MAX;
     }
 }
 
@@ -152,8 +166,8 @@ mod tests {
             (&["\x1b[?1;2c\x1b]11;rgb:0/0/0\x1b\\\x1bP>|tmux\x1b\\\x1b[I\x1b[<0;1;1M"][..], true),
             (&["hé", "\x7f"], false),
             (&["hé", "\x7f\x7f"], true),
-            (&["hi\r"], true),
-            (&["hi\\", "\r"], false),
+            (&["hi\r"], false),
+            (&["/mo", "\x1b[A\r"], true),
             (&["\x1b", "a"], false),
             (&["\x1b[A", "\x7f"], false),
             (&["\x1b[200~a\r\x1b[201~"], false),
