@@ -7,7 +7,7 @@ use clap::Parser;
 
 use super::output::Output;
 use super::{Cli, current_dir, own_env};
-use crate::engine::scripted;
+use crate::engine::{pane, scripted};
 use crate::launch::{Authority, Caller};
 use crate::model::Result;
 use crate::ops::Context;
@@ -19,6 +19,7 @@ use crate::supervisor::{self, nesting, post::Post};
 pub(super) fn run(arguments: &[OsString]) -> Option<ExitCode> {
     match (arguments.get(1)?.to_str()?, &arguments[2..]) {
         (scripted::SUBCOMMAND, _) => Some(scripted::serve()),
+        (pane::SUBCOMMAND, rest) => Some(Output { json: false }.exit(pane::main(rest, &own_env()).map(|()| 0))),
         (supervisor::SUBCOMMAND, [state, name]) => {
             Some(Output { json: false }.exit(supervise(Store::at(state), name.to_str()?).map(|()| 0)))
         }

@@ -1,5 +1,6 @@
 //! The command line: parse, call `ops`, render. No rule lives here.
 
+mod attach;
 mod demo;
 mod diff;
 mod doctor;
@@ -62,6 +63,8 @@ enum Command {
     Approve(steer::Approve),
     /// Refuse what a blocked run is asking for
     Deny(steer::Deny),
+    /// Open a run's conversation in the engine's own interface, in this terminal
+    Attach(attach::Attach),
     /// Stop runs, and all that they started
     Kill(steer::Kill),
     /// Take up lost runs after a crash or a reboot
@@ -106,6 +109,7 @@ impl Command {
             Self::Send(command) => command.run(context, out),
             Self::Approve(command) => command.run(context, out),
             Self::Deny(command) => command.run(context, out),
+            Self::Attach(command) => command.run(context, out),
             Self::Kill(command) => command.run(context, out),
             Self::Recover(command) => command.run(context, out),
             Self::Diff(command) => command.run(context, out),

@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 
 use super::output::{BAD, BOLD, DIM, GOOD, NOTABLE, Output, styled, table};
+use crate::engine::pane;
 use crate::model::summary::short_time;
 use crate::model::{FailureClass, Record, Status, text};
 use crate::ops::start::Started;
@@ -42,6 +43,9 @@ pub fn headline(record: &Record) -> String {
 pub fn next_step(record: &Record) -> Option<String> {
     let name = &record.name;
     Some(match (record.status, record.failure_class) {
+        _ if record.request.as_ref().is_some_and(|request| request.id == pane::DIALOG) => {
+            format!("deal with that in the pane, then depute wait {name}")
+        }
         (Status::Blocked, _) => format!("depute approve {name}, or depute deny {name}"),
         (Status::Queued | Status::Running, _) => format!("depute wait {name}"),
         (_, Some(FailureClass::Lost)) => "depute recover".to_owned(),

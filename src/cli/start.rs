@@ -11,7 +11,6 @@ use super::output::Output;
 use super::{progress, render};
 use crate::launch::LONGEST_PROMPT;
 use crate::model::{Because, Record, Result, RunOptions, Status};
-use crate::ops::start::Started;
 use crate::ops::wait::{Ended, Wait};
 use crate::ops::{self, Context, read};
 use crate::os::{files, wait};
@@ -63,14 +62,11 @@ pub struct Run {
 }
 
 impl Task {
-    fn start(&self, context: &Context, prompt: Option<String>, out: &Output) -> Result<Started> {
-        let started = ops::start::start(context, &self.profile, &prompt.unwrap_or_default(), &self.options)?;
-        render::launch_summary(out, &started);
-        Ok(started)
-    }
-
     pub fn spawn(self, context: &Context, out: &Output) -> Result<u8> {
-        let record = self.start(context, self.prompt.read(context)?, out)?.record;
+        let prompt = self.prompt.read(context)?.unwrap_or_default();
+        let started = ops::start::spawn(context, &self.profile, &prompt, &self.options)?;
+        render::launch_summary(out, &started);
+        let record = started.record;
         out.show(&record, || record.name.clone());
         Ok(0)
     }
@@ -78,9 +74,11 @@ impl Task {
 
 impl Run {
     pub fn run(self, context: &Context, out: &Output) -> Result<u8> {
-        let prompt = self.task.prompt.read(context)?;
+        let prompt = self.task.prompt.read(context)?.unwrap_or_default();
         let signals = catch_interrupts()?;
-        let started = self.task.start(context, prompt, out)?.record;
+        let started = ops::start::start(context, &self.task.profile, &prompt, &self.task.options)?;
+        render::launch_summary(out, &started);
+        let started = started.record;
         let record = attend(context, &started.name, &signals, out)?;
         Ok(print_answer(out, record, self.max_chars, &started.warnings))
     }

@@ -114,6 +114,7 @@ pub fn resolve(context: &Context, profile: &str, asked: &RunOptions, prompt: &st
         engine::of(agent.engine).check(agent, &options, access != Access::Full && !unconfined)?;
         check_caps(agent, spec.is_capped(), spec.capped_in_dollars, &spec.prices, &context.env)?;
     }
+    check_pane(context, &spec, asked)?;
     if let Some(judge) = &spec.judge {
         check_caps(judge, !spec.ledgers.is_empty(), ledger_has_dollars, &spec.prices, &context.env)?;
     }
@@ -131,6 +132,18 @@ pub fn resolve(context: &Context, profile: &str, asked: &RunOptions, prompt: &st
         record.warn("the kernel cannot confine this run");
     }
     Ok(Run { record, spec, progress: Progress::default() })
+}
+
+fn check_pane(context: &Context, spec: &Spec, asked: &RunOptions) -> Result<()> {
+    if spec.options.in_pane() {
+        let mut agents = std::iter::once(&spec.agent).chain(&spec.fallback);
+        agents.try_for_each(|agent| engine::pane::check_engine(agent.engine, spec.unconfined))?;
+        return engine::pane::check_place(&context.env);
+    }
+    if asked.split.is_some() || [asked.focus, asked.keep].contains(&Some(true)) {
+        return Err(Error::refused("--split, --focus and --keep are about a pane").hint("add --pane"));
+    }
+    Ok(())
 }
 
 /// The agent of another profile, such as a fallback or a judge. It has its own model, arguments and login.

@@ -63,6 +63,8 @@ pub enum Event {
     /// What an engine's interface shows that only a person can clear; null once it has gone.
     Dialog {
         what: Option<String>,
+        /// Whether the run cannot go on meanwhile.
+        blocks: bool,
     },
     /// The person entered a prompt in an engine's interface, which holds it until depute opens a turn.
     Typed {

@@ -35,6 +35,8 @@ pub struct Progress {
     pub deadline: Option<Timestamp>,
     /// The end of a back-off.
     pub not_before: Option<Timestamp>,
+    /// Whether the finished run's supervisor stayed on, with its engine's interface open. The lock says if it still is.
+    pub kept: bool,
 }
 
 /// How far the current turn has come.

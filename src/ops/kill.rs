@@ -14,7 +14,8 @@ pub fn kill(context: &Context, name: &str) -> Result<Record> {
     Ok(kill_all(context, &[name.to_owned()])?.remove(0))
 }
 
-/// Returns once all of it has stopped. A finished run is left as it is, though what it started is stopped.
+/// Returns once all of it has stopped. A finished run is left as it is, though what it started is stopped
+/// and its pane is closed.
 pub fn kill_all(context: &Context, typed: &[String]) -> Result<Vec<Record>> {
     let mut targets = Vec::new();
     for name in typed {
@@ -30,6 +31,10 @@ pub fn kill_all(context: &Context, typed: &[String]) -> Result<Vec<Record>> {
             names.extend(below.map(|record| record.name));
         }
         if names.is_empty() {
+            for target in &targets {
+                let below = read::descendants(context, target)?.into_iter().map(|record| record.name);
+                below.chain([target.clone()]).try_for_each(|name| supervisor::close_pane(&context.store, &name))?;
+            }
             return targets.iter().map(|name| supervisor::observe(&context.store, name)).collect();
         }
         for name in &names {

@@ -92,6 +92,7 @@ pub fn describe(line: &LogLine) -> Option<(&'static str, String)> {
         Event::Permission(request) => ("asks", text::one_line(&format!("{} {}", request.tool, request.detail), 300)),
         Event::Denied { path, detail, .. } => ("denied", text::one_line(path.as_ref().unwrap_or(detail), 300)),
         Event::Message { text, .. } => ("message", text.clone()),
+        Event::Dialog { what: Some(what), .. } => ("pane", format!("shows {what}")),
         Event::Note { text } => ("note", text.clone()),
         Event::Warning { text } => ("warning", text.clone()),
         Event::Gate { gate, passed: true, .. } => ("gate", format!("{gate} passed")),

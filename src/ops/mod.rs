@@ -1,5 +1,6 @@
 //! The verbs, once for every front end. They return values and never print.
 
+pub mod attach;
 pub mod budget;
 pub mod collect;
 pub mod conflicts;

@@ -107,6 +107,8 @@ pub fn replace(context: &Context, name: &str) -> Result<Vec<String>> {
 pub fn expire(context: &Context, started: &str) -> Result<Vec<String>> {
     let Some(keep) = context.config()?.keep_finished else { return Ok(Vec::new()) };
     let is_old = |record: &Record| record.name != started && record.finished_at.is_some_and(|at| is_older(at, keep));
+    // One that still has a supervisor has a pane open.
+    let is_old = |record: &Record| is_old(record) && !context.store.dir(&record.name).is_supervised();
     Ok(notes(&remove_all(context, idle(context, is_old)?, None, false)))
 }
 
@@ -213,6 +215,9 @@ fn remove_all(context: &Context, records: Vec<Record>, discard: Option<(&String,
 }
 
 fn remove(context: &Context, name: &str, discard: Option<&str>, dry_run: bool) -> Result<Reaped> {
+    if !dry_run {
+        supervisor::close_pane(&context.store, name)?;
+    }
     let work = Work::get(context, name)?;
     let mut release = release(context, &work, discard)?;
     let is_in_place = work.run.record.kind == Kind::Run && work.run.record.branch.is_none();

@@ -57,6 +57,7 @@ pub fn send(context: &Context, name: &str, send: &Send) -> Result<Sent> {
             }
             // Its supervisor is ending, or has died, perhaps after it took the message.
             wait::for_end(context, name, Some(Duration::from_millis(100)))?;
+            supervisor::close_pane(store, name)?;
         }
         let now = store.get(name)?;
         let message = message.clone().filter(|message| !now.progress.accepted.contains(&message.id));

@@ -14,9 +14,19 @@ pub struct Started {
 
 /// Returns once the run is on record and its supervisor is up.
 pub fn start(context: &Context, profile: &str, prompt: &str, options: &RunOptions) -> Result<Started> {
-    launch::check_prompt(prompt)?;
     let run = launch::resolve(context, profile, options, prompt)?;
+    // In a pane, the first prompt can be typed.
+    if !(prompt.is_empty() && run.spec.options.in_pane()) {
+        launch::check_prompt(prompt)?;
+    }
     start_resolved(context, run, prompt)
+}
+
+/// As `start`, for a caller that does not wait for the answer, and so will want a pane to stay.
+pub fn spawn(context: &Context, profile: &str, prompt: &str, options: &RunOptions) -> Result<Started> {
+    let merged = launch::merged_options(context, profile, options)?;
+    let keep = if merged.in_pane() { merged.keep.or(Some(true)) } else { options.keep };
+    start(context, profile, prompt, &RunOptions { keep, ..options.clone() })
 }
 
 pub fn start_resolved(context: &Context, run: Run, prompt: &str) -> Result<Started> {

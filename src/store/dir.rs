@@ -34,6 +34,8 @@ impl RunDir {
         /// Present exactly while the run is finished.
         result = "result.json",
         socket = "socket",
+        /// Where `attach` listens.
+        terminal = "terminal",
         /// Locked by the supervisor for life. It holds the supervisor's pid.
         lock = "lock",
         supervisor_log = "supervisor.log",

@@ -4,19 +4,21 @@ use std::time::Instant;
 
 use super::post::{Call, Request, reply};
 use super::{Supervisor, prompts};
+use crate::engine::pane;
 use crate::model::{self, Caps, Delivery, Error, Event, Message, Receipt, Result, Stage};
 
 /// Past this, the child is not reading its messages.
 const MOST_WAITING_MESSAGES: usize = 100;
 
 impl Supervisor {
-    pub(super) fn serve(&mut self, Call { request, caller }: Call) {
+    pub(super) fn serve(&mut self, Call { request, mut caller }: Call) {
         match request {
             Request::Watch { .. } => {}
             Request::Wake => self.check_ledgers(),
             Request::Stop(failure) => drop(self.stop.get_or_insert(failure)),
             // With no answer, the sender waits for the end and then revives the run.
             Request::Send { .. } if self.stop.is_some() => {}
+            Request::Send { .. } if self.send_to_pane(&request, &mut caller) => {}
             Request::Send { message, interrupt, caps } => reply(caller.as_ref(), &self.send(message, interrupt, &caps)),
             Request::Decide { allow, reason } => reply(caller.as_ref(), &self.decide(allow, reason)),
             Request::Relay { arguments, cwd } => {
@@ -30,7 +32,7 @@ impl Supervisor {
         self.emptied = self.or_stop(emptied).unwrap_or_default();
     }
 
-    fn send(&mut self, message: Option<Message>, interrupt: bool, caps: &Caps) -> Result<Receipt> {
+    pub(super) fn send(&mut self, message: Option<Message>, interrupt: bool, caps: &Caps) -> Result<Receipt> {
         if self.run.progress.inbox.len() >= MOST_WAITING_MESSAGES {
             let error = Error::refused(format!("{MOST_WAITING_MESSAGES} messages are waiting for the child"));
             return Err(error.hint(format!("depute status {}", self.run.name())));
@@ -61,6 +63,10 @@ impl Supervisor {
     }
 
     fn decide(&mut self, allow: bool, reason: Option<String>) -> Result<model::Request> {
+        if let Some(dialog) = self.run.record.request.as_ref().filter(|request| request.id == pane::DIALOG) {
+            let error = Error::refused(format!("`{}` is held up by {}", self.run.name(), dialog.detail));
+            return Err(error.hint("deal with that in the pane"));
+        }
         let decided = self.turn.as_mut().and_then(|turn| turn.decide(&mut self.run, allow, reason, Instant::now()));
         let name = self.run.name();
         let request = decided.ok_or_else(|| {

@@ -34,6 +34,7 @@ impl Supervisor {
         let can_resume = self.link.as_ref().is_some_and(|link| link.ready.is_some_and(|(resumable, _)| resumable));
         let can_resume = can_resume && self.run.record.session_id.is_some();
         let keeps_engine = match ending {
+            Ending::Answered | Ending::Failed(_) if self.pane_is_idle() => true,
             Ending::Answered => !can_resume || !self.run.progress.inbox.is_empty(),
             Ending::Interrupted { clean } => clean,
             Ending::Failed(_) => false,
@@ -75,17 +76,29 @@ impl Supervisor {
                     turn.on_event(&mut self.run, Event::Ready { resumable, steerable }, now);
                 }
             }
-            None => match Link::start(&self.run, sandbox, &dir) {
-                Ok(mut link) => {
-                    link.write();
-                    self.children.insert(link.pid, None);
-                    self.link = Some(link);
+            None => {
+                if let Err(error) = self.start_engine() {
+                    return Ok(Some(Failure::new(FailureClass::EngineError, error).permanent()));
                 }
-                Err(error) => return Ok(Some(Failure::new(FailureClass::EngineError, error).permanent())),
-            },
+            }
         }
         self.turn = Some(turn);
+        self.show_open_dialog();
         Ok(None)
+    }
+
+    pub(super) fn start_engine(&mut self) -> Result<()> {
+        let sandbox = &self.place.as_ref().ok_or_else(|| Error::bug("an engine before its place"))?.sandbox;
+        let showing = self.showing()?;
+        let is_shown = showing.is_some();
+        let mut link = Link::start(&self.run, sandbox, &self.dir.turn(self.run.record.turn), showing)?;
+        link.write();
+        self.children.insert(link.pid, None);
+        self.link = Some(link);
+        if is_shown {
+            self.note_pane_opened();
+        }
+        Ok(())
     }
 
     fn await_ending(&mut self) -> Ending {
@@ -122,9 +135,12 @@ impl Supervisor {
     fn tool_processes(&self) -> Vec<Process> {
         let mut processes = self.descendants();
         let engine = self.link.as_ref().map(|link| link.pid);
+        // In a pane the engine has a session of its own, below the bridge.
+        let shown = processes.iter().find(|process| self.pane.is_some() && Some(process.parent) == engine);
+        let session = shown.map(|process| process.session).or(engine);
         let is_engine = |process: &Process| {
             Some(process.pid) == engine
-                || Some(process.session) == engine && engine_of_process(&process.name, &process.arguments()).is_some()
+                || Some(process.session) == session && engine_of_process(&process.name, &process.arguments()).is_some()
         };
         processes.retain(|process| !is_engine(process));
         processes
@@ -145,6 +161,8 @@ impl Supervisor {
         let last = self.link.as_mut().map(Link::exited).unwrap_or_default();
         self.take_events();
         self.link.take().map(|link| self.children.remove(&link.pid));
+        self.answer_sender(false);
+        self.pane = None;
         last
     }
 

@@ -32,13 +32,17 @@ pub(super) fn record(store: &Store, run: &mut Run, failure: Option<&Failure>) ->
     let _ = files::append(&dir.events()).map(|log| socket::write_line(log, &LogLine { at, turn, event }));
     store.dequeue(run.name())?;
     store.publish(run)?;
-    let _ = fs::remove_file(dir.socket());
+    if !run.progress.kept {
+        let _ = fs::remove_file(dir.socket());
+    }
     store.dispatch()
 }
 
 pub(super) fn announce(store: &Store, run: &Run, dispatch: &Dispatch, env: Option<&Env>) -> Result<()> {
     queue::announce(store, dispatch);
-    let _ = fs::remove_dir_all(sandbox::scratch_dir(&run.spec.token));
+    if !run.progress.kept {
+        let _ = fs::remove_dir_all(sandbox::scratch_dir(&run.spec.token));
+    }
     store.sync()?;
     run.spec.options.on_finish.as_ref().map_or(Ok(()), |hook| run_hook(store, run, hook, env))
 }

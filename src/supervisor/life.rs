@@ -39,12 +39,19 @@ pub fn supervise(store: Store, run: Run, post: Post, env: Env) -> Result<()> {
         emptied: None,
         place: None,
         link: None,
+        pane: None,
         turn: None,
         children: HashMap::new(),
         relays: Vec::new(),
     };
-    let failure = supervisor.live();
-    supervisor.conclude(failure.as_ref())
+    if supervisor.run.record.is_finished() {
+        supervisor.open_for_attach()?;
+    }
+    while !supervisor.run.record.is_finished() || (supervisor.run.progress.kept && supervisor.rest()?) {
+        let failure = supervisor.live();
+        supervisor.conclude(failure.as_ref())?;
+    }
+    Ok(())
 }
 
 impl Supervisor {
@@ -78,6 +85,7 @@ impl Supervisor {
         self.await_upstream()?;
         self.await_slot()?;
         self.prepare()?;
+        self.await_first_prompt()?;
         let ending = match self.run.progress.stage {
             Stage::Answered => Ending::Answered,
             _ => self.converse()?,
@@ -151,9 +159,12 @@ impl Supervisor {
         }
     }
 
-    fn conclude(mut self, failure: Option<&Failure>) -> Result<()> {
-        self.stop_engine();
-        self.sweep();
+    fn conclude(&mut self, failure: Option<&Failure>) -> Result<()> {
+        let kept = self.keeps_pane();
+        if !kept {
+            self.stop_engine();
+            self.sweep();
+        }
         self.tend_relays();
         if self.place.as_ref().is_some_and(|place| place.stale)
             && let Err(error) = self.measure()
@@ -170,6 +181,7 @@ impl Supervisor {
         }
         // Finishing stores the run in any case, so only an uncharged ledger makes a failure here matter.
         self.flush().or_else(|error| self.uncharged.map_or(Ok(()), |_| Err(error)))?;
+        self.run.progress.kept = kept;
         super::finish(&self.store, &mut self.run, failure, Some(&self.env))?;
         self.post.notify(true);
         Ok(())

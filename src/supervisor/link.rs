@@ -13,7 +13,7 @@ use rustix::buffer::spare_capacity;
 use rustix::event::{PollFd, PollFlags};
 
 use super::sandbox::Sandbox;
-use crate::engine::{self, Command, Launch, Output, Protocol};
+use crate::engine::{self, Command, Launch, Output, Protocol, pane};
 use crate::model::{Because, Event, Failure, McpMode, Result, Run};
 use crate::os::files;
 use crate::store::TurnDir;
@@ -52,12 +52,12 @@ impl Logs {
 }
 
 impl Link {
-    pub fn start(run: &Run, sandbox: &Sandbox, turn: &TurnDir) -> Result<Self> {
+    pub fn start(run: &Run, sandbox: &Sandbox, turn: &TurnDir, showing: Option<pane::Showing>) -> Result<Self> {
         let Run { spec, record, .. } = run;
         let cannot = format!("cannot start {}", spec.agent.command.first().map_or("the engine", String::as_str));
         let (side, side_writer) = UnixStream::pair().or_fail(&cannot)?;
         let side_writer = Mutex::new(side_writer);
-        let connection = engine::of(spec.agent.engine).connect(Launch {
+        let launch = Launch {
             agent: &spec.agent,
             env: &sandbox.env,
             workdir: &sandbox.workdir,
@@ -75,7 +75,11 @@ impl Link {
                 line.push(b'\n');
                 let _ = side_writer.lock().map(|mut writer| writer.write_all(&line));
             }),
-        })?;
+        };
+        let connection = match showing {
+            Some(showing) => pane::connect(launch, showing),
+            None => engine::of(spec.agent.engine).connect(launch),
+        }?;
         let logs = Logs::of(turn)?;
         let mut command = sandbox.engine(&connection.argv, &connection.env)?;
         let child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
@@ -110,7 +114,7 @@ impl Link {
     }
 
     pub fn command(&mut self, command: Command) {
-        self.busy |= matches!(command, Command::Prompt(_));
+        self.busy |= matches!(&command, Command::Prompt(prompt) if !prompt.is_empty());
         self.protocol.command(command, &mut self.out);
     }
 

@@ -13,6 +13,7 @@ mod life;
 mod link;
 pub mod nesting;
 mod observe;
+mod pane;
 mod policy;
 pub mod post;
 mod prepare;
@@ -35,8 +36,9 @@ use std::process::ExitStatus;
 pub use finish::finish;
 pub use life::supervise;
 pub use observe::{observe, observe_all, settle};
+pub use pane::{await_release, close_pane};
 pub use spend::exhausted;
-pub use start::{SUBCOMMAND, revive, start};
+pub use start::{SUBCOMMAND, revive, start, start_for_attach};
 
 use crate::git::Workspace;
 use crate::model::{Env, Failure, Run};
@@ -63,6 +65,7 @@ struct Supervisor {
     emptied: Option<String>,
     place: Option<Place>,
     link: Option<link::Link>,
+    pane: Option<pane::Pane>,
     turn: Option<turn::Turn>,
     /// The processes that are waited for, and how they ended once they have.
     children: HashMap<u32, Option<ExitStatus>>,

@@ -133,7 +133,7 @@ impl Supervisor {
         self.or_stop(begun)
     }
 
-    fn open_place(&mut self) -> Result<Place> {
+    pub(super) fn open_place(&mut self) -> Result<Place> {
         let (name, spec) = (&self.run.record.name.clone(), &self.run.spec);
         let mut env = self.env.clone();
         env.set(TOKEN_VARIABLE, &spec.token);

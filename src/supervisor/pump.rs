@@ -44,6 +44,7 @@ impl Supervisor {
 
     /// As `pump`, for a run that is already stopping.
     pub(super) fn tick(&mut self, watch: Option<&Watch>, until: Option<Instant>) {
+        self.answer_sender(false);
         let before = (self.stop.is_some(), self.emptied.is_some());
         let flushed = self.flush();
         let _ = self.or_stop(flushed);
@@ -95,6 +96,7 @@ impl Supervisor {
             // A request that depute answers by itself is no news.
             let is_routine = matches!(event, Event::Permission(_)) && !self.run.spec.options.asks();
             let event = if is_routine { event } else { self.log(event) };
+            self.absorb_from_pane(&event);
             if let Some(turn) = &mut self.turn {
                 turn.on_activity(now);
                 turn.on_event(&mut self.run, event, now);

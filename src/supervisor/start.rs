@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixListener;
+use std::path::Path;
 use std::process::Command;
 
 use jiff::Timestamp;
@@ -36,7 +37,8 @@ pub fn start(store: &Store, runs: Vec<(Run, String)>, env: &Env) -> Result<Vec<R
             if run.spec.ledgers.contains(&run.record.name) {
                 store.set_ledger(run.name(), options.tree_budget_usd, options.tree_max_tokens)?;
             }
-            let claim = claim(store, &mut run)?;
+            line_up(store, &mut run)?;
+            let claim = claim(store, &run)?;
             store.insert(&run)?;
             store.charge(&run, 0, None)?;
             claimed.push((run, claim));
@@ -51,7 +53,7 @@ pub fn start(store: &Store, runs: Vec<(Run, String)>, env: &Env) -> Result<Vec<R
 }
 
 /// Gives a finished run a new supervisor, after `change` has said what it is to do.
-/// None if someone else has revived it first.
+/// None if someone else has revived it first, or its supervisor is still there with a kept pane.
 pub fn revive(
     store: &Store,
     name: &str,
@@ -61,25 +63,51 @@ pub fn revive(
     settle_writers(store, &store.get(name)?)?;
     let revived = store.write(|| {
         let mut run = store.get(name)?;
-        if !run.record.is_finished() {
+        if !run.record.is_finished() || (run.progress.kept && store.dir(name).is_supervised()) {
             return Ok(None);
         }
-        check_sole_writer(store, &run)?;
-        change(&mut run)?;
-        run.record.reopen();
         run.spec.token = new_token();
-        run.progress.not_before = None;
-        let claim = claim(store, &mut run)?;
-        store.save(&run)?;
-        let dir = store.dir(run.name());
-        for stale in [dir.turn(run.record.turn).done(), dir.result()] {
-            let _ = fs::remove_file(stale);
-        }
+        reopen(store, &mut run, change)?;
+        let claim = claim(store, &run)?;
         Ok(Some((run, claim, store.dispatch()?)))
     })?;
     let Some((run, claim, dispatch)) = revived else { return Ok(None) };
     queue::announce(store, &dispatch);
     launch(store, run, claim, &dispatch, env).map(Some)
+}
+
+/// Makes a finished run unfinished, within the caller's transaction.
+pub(super) fn reopen(store: &Store, run: &mut Run, change: impl FnOnce(&mut Run) -> Result<()>) -> Result<()> {
+    check_sole_writer(store, run)?;
+    change(run)?;
+    run.record.reopen();
+    (run.progress.not_before, run.progress.kept) = (None, false);
+    line_up(store, run)?;
+    store.save(run)?;
+    let dir = store.dir(run.name());
+    for stale in [dir.turn(run.record.turn).done(), dir.result()] {
+        let _ = fs::remove_file(stale);
+    }
+    Ok(())
+}
+
+/// Gives a finished run a supervisor that opens its interface, and returns the socket that says where that is.
+pub fn start_for_attach(store: &Store, name: &str, env: &Env) -> Result<UnixListener> {
+    let dir = store.dir(name);
+    let (claim, terminal) = store.write(|| {
+        let mut run = store.get(name)?;
+        let refusal = match run.record.is_finished() {
+            false => Some("is working"),
+            true => (run.progress.kept && dir.is_supervised()).then_some("is already open, in a pane or a terminal"),
+        };
+        if let Some(refusal) = refusal {
+            return Err(Error::refused(format!("`{name}` {refusal}")).hint(format!("depute attach {name} --interrupt")));
+        }
+        (run.spec.token, run.progress.kept) = (new_token(), true);
+        store.save(&run)?;
+        Ok((claim(store, &run)?, listen(&dir.terminal())?))
+    })?;
+    spawn(store, name, &claim, env).map(|()| terminal)
 }
 
 fn check_unused(store: &Store, name: &str) -> Result<()> {
@@ -97,7 +125,7 @@ fn check_unused(store: &Store, name: &str) -> Result<()> {
 }
 
 /// Notices that a run in the way has lost its supervisor.
-fn settle_writers(store: &Store, run: &Run) -> Result<()> {
+pub(super) fn settle_writers(store: &Store, run: &Run) -> Result<()> {
     other_writers(store, run)?.iter().try_for_each(|name| observe(store, name).map(drop))
 }
 
@@ -120,7 +148,7 @@ fn check_sole_writer(store: &Store, run: &Run) -> Result<()> {
     Err(Error::refused(format!("`{other}` is already writing in {}", run.spec.cwd.display())).hint(hint))
 }
 
-fn claim(store: &Store, run: &mut Run) -> Result<Claim> {
+fn line_up(store: &Store, run: &mut Run) -> Result<()> {
     check_sole_writer(store, run)?;
     let after = &run.spec.options.after;
     if !run.progress.prepared && !after.is_empty() {
@@ -133,24 +161,33 @@ fn claim(store: &Store, run: &mut Run) -> Result<Claim> {
     if run.record.kind != Kind::Run {
         run.record.status = Status::Running;
     }
+    Ok(())
+}
+
+fn claim(store: &Store, run: &Run) -> Result<Claim> {
     let dir = store.dir(run.name());
-    let listener = socket::listen(&dir.socket()).or_fail(format_args!("cannot listen in {}", dir.path().display()))?;
+    let listener = listen(&dir.socket())?;
     Ok(Claim(dir.take_lock()?, listener))
+}
+
+fn listen(path: &Path) -> Result<UnixListener> {
+    socket::listen(path).or_fail(format_args!("cannot listen at {}", path.display()))
+}
+
+fn spawn(store: &Store, name: &str, Claim(lock, listener): &Claim, env: &Env) -> Result<()> {
+    let mut command = Command::new(files::own_program()?);
+    command.arg(SUBCOMMAND).arg(store.root()).arg(name).current_dir("/");
+    command.env_clear().envs(env.iter()).env_remove(TOKEN_VARIABLE);
+    command
+        .stdin(OwnedFd::from(listener.try_clone().or_fail("cannot start a supervisor")?))
+        .stderr(files::append(&store.dir(name).supervisor_log())?);
+    command.stdout(lock.try_clone().or_fail("cannot start a supervisor")?);
+    detach::spawn(command, lock).or_fail("cannot start a supervisor")
 }
 
 fn launch(store: &Store, mut run: Run, claim: Claim, dispatch: &Dispatch, env: &Env) -> Result<Record> {
     let dir = store.dir(run.name());
-    let Claim(lock, listener) = claim;
-    let spawn = || -> Result<()> {
-        let mut command = Command::new(files::own_program()?);
-        command.arg(SUBCOMMAND).arg(store.root()).arg(run.name()).current_dir("/");
-        command.env_clear().envs(env.iter()).env_remove(TOKEN_VARIABLE);
-        command.stdin(OwnedFd::from(listener)).stderr(files::append(&dir.supervisor_log())?);
-        let shared = lock.try_clone().or_fail("cannot start a supervisor")?;
-        command.stdout(shared);
-        detach::spawn(command, &lock).or_fail("cannot start a supervisor")
-    };
-    if let Err(error) = spawn() {
+    if let Err(error) = spawn(store, run.name(), &claim, env) {
         super::finish(store, &mut run, Some(&Failure::new(FailureClass::Lost, &error.message)), None)?;
         return Err(error.hint("depute recover"));
     }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 
 use super::spend;
-use crate::engine::Command;
+use crate::engine::{Command, pane};
 use crate::model::{
     Access, Delivery, Event, Failure, FailureClass, Message, Phase, Request, Run, Span, Stage, Status, ToolKind, text,
 };
@@ -128,6 +128,11 @@ impl Turn {
                 run.progress.has_edited |= ok && ended.is_some_and(|tool| tool.kind == ToolKind::Edit);
             }
             (Event::Permission(request), _) => self.on_permission(run, request, now),
+            (Event::Answered { id }, _) => self.withdraw(run, &id, now),
+            (Event::Dialog { what, blocks }, _) => {
+                self.withdraw(run, pane::DIALOG, now);
+                what.iter().filter(|_| blocks).for_each(|what| self.block(run, pane::request(what), now));
+            }
             _ => {}
         }
         run.record.activity = self.tools.last().map(|tool| tool.label.clone());
@@ -141,9 +146,7 @@ impl Turn {
             _ => None,
         };
         if refusal.is_none() && run.spec.options.asks() && request.kind != ToolKind::Read {
-            self.requests.push_back(request);
-            self.blocked_since.get_or_insert(now);
-            return self.show_request(run);
+            return self.block(run, request, now);
         }
         self.commands.push(Command::Decide {
             id: request.id,
@@ -154,8 +157,20 @@ impl Turn {
 
     /// Answers the request that the run is blocked on, and returns it.
     pub fn decide(&mut self, run: &mut Run, allow: bool, reason: Option<String>, now: Instant) -> Option<Request> {
-        let request = self.requests.pop_front()?;
+        let request = self.requests.front()?.clone();
         self.commands.push(Command::Decide { id: request.id.clone(), allow, reason });
+        self.withdraw(run, &request.id, now);
+        Some(request)
+    }
+
+    fn block(&mut self, run: &mut Run, request: Request, now: Instant) {
+        self.requests.push_back(request);
+        self.blocked_since.get_or_insert(now);
+        self.show_request(run);
+    }
+
+    fn withdraw(&mut self, run: &mut Run, id: &str, now: Instant) {
+        self.requests.retain(|request| request.id != id);
         if self.requests.is_empty()
             && let Some(since) = self.blocked_since.take()
         {
@@ -163,7 +178,6 @@ impl Turn {
             self.active = now;
         }
         self.show_request(run);
-        Some(request)
     }
 
     fn show_request(&self, run: &mut Run) {

@@ -15,6 +15,7 @@ mod gates;
 mod landing;
 mod layers;
 mod native;
+mod panes;
 mod reap;
 mod rig;
 mod running;

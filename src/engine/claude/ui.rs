@@ -12,8 +12,9 @@ use serde_json::{Value, json};
 use super::spend::Spending;
 use super::tools::{self, Tools, text_of};
 use super::{Claude, Settings, launch, state_dir};
+use crate::engine::pane::Showing;
 use crate::engine::pane::terminal::Screen;
-use crate::engine::pane::ui::{self, End, Extras, HOOK_TIMEOUT_S, Interface, Policy, Reader, State};
+use crate::engine::pane::ui::{self, End, HOOK_TIMEOUT_S, Interface, Policy, Reader, State};
 use crate::engine::rpc::{items, string};
 use crate::engine::transcript::Transcript;
 use crate::engine::{Launch, Output, failure, settings_text};
@@ -21,8 +22,16 @@ use crate::model::{Access, Env, Event, Request};
 use crate::os::files;
 use crate::os::process::Process;
 
-const HOOKS: [&str; 8] =
-    ["SessionStart", "UserPromptSubmit", "PermissionRequest", "PostToolUse", "PostToolUseFailure", "SubagentStart", "Stop", "StopFailure"];
+const HOOKS: [&str; 8] = [
+    "SessionStart",
+    "UserPromptSubmit",
+    "PermissionRequest",
+    "PostToolUse",
+    "PostToolUseFailure",
+    "SubagentStart",
+    "Stop",
+    "StopFailure",
+];
 
 /// Their dialogs ask for a person's choice, not for permission.
 const QUESTIONS: [&str; 2] = ["AskUserQuestion", "ExitPlanMode"];
@@ -40,11 +49,11 @@ const START_UP_DIALOGS: &[(&str, &str)] = &[
 const LAG: Duration = Duration::from_secs(2);
 
 impl Interface for Claude {
-    fn start(&self, launch: &Launch<'_>, extras: &Extras<'_>) -> (Vec<String>, Env) {
+    fn start(&self, launch: &Launch<'_>, showing: &Showing, relay: &str) -> (Vec<String>, Env) {
         let own = Settings::read(launch.env).file;
-        let relay = json!([{"hooks": [{"type": "command", "command": extras.hook, "timeout": HOOK_TIMEOUT_S}]}]);
-        let hooks: Value = HOOKS.into_iter().map(|event| (event, relay.clone())).collect();
-        let mut settings = json!({"disableAllHooks": false, "hooks": hooks, "statusLine": status_line(&own, extras)});
+        let handler = json!([{"hooks": [{"type": "command", "command": relay, "timeout": HOOK_TIMEOUT_S}]}]);
+        let hooks: Value = HOOKS.into_iter().map(|event| (event, handler.clone())).collect();
+        let mut settings = json!({"disableAllHooks": false, "hooks": hooks, "statusLine": status_line(&own, relay)});
         if own["tui"].is_null() {
             // A confined claude cannot note that it has offered its other renderer, so it would ask at every start.
             settings["tui"] = "default".into();
@@ -55,7 +64,7 @@ impl Interface for Claude {
             options.push("--setting-sources=user".into());
         }
         let mut env = launch::env(launch);
-        if is_trusted(launch.env, extras.originals) {
+        if is_trusted(launch.env, &showing.originals) {
             // Skips the question for this process, and saves nothing.
             env.set("CLAUDE_CODE_SANDBOXED", "1");
         }
@@ -74,10 +83,10 @@ impl Interface for Claude {
 }
 
 /// Only the status line is told the cost. The user's own still draws it.
-fn status_line(own: &Value, extras: &Extras<'_>) -> Value {
+fn status_line(own: &Value, relay: &str) -> Value {
     let mut line = Some(own["statusLine"].clone()).filter(Value::is_object).unwrap_or_default();
-    let (hook, theirs) = (extras.hook, line["command"].as_str().unwrap_or(":"));
-    line["command"] = format!("s=$(cat); printf %s \"$s\" | {hook}; printf %s \"$s\" | (\n{theirs}\n)").into();
+    let theirs = line["command"].as_str().unwrap_or(":");
+    line["command"] = format!("s=$(cat); printf %s \"$s\" | {relay}; printf %s \"$s\" | (\n{theirs}\n)").into();
     line["type"] = "command".into();
     line
 }

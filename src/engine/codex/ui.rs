@@ -7,8 +7,9 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::{Codex, settings, spend, thread};
+use crate::engine::pane::Showing;
 use crate::engine::pane::terminal::Screen;
-use crate::engine::pane::ui::{self, End, Extras, HOOK_TIMEOUT_S, Interface, Policy, Reader, State};
+use crate::engine::pane::ui::{self, End, HOOK_TIMEOUT_S, Interface, Policy, Reader, State};
 use crate::engine::rpc::{items, string};
 use crate::engine::transcript::Transcript;
 use crate::engine::{Launch, Output, failure};
@@ -31,7 +32,7 @@ const START_UP_DIALOGS: &[(&str, &str)] = &[
 ];
 
 impl Interface for Codex {
-    fn start(&self, launch: &Launch<'_>, extras: &Extras<'_>) -> (Vec<String>, Env) {
+    fn start(&self, launch: &Launch<'_>, showing: &Showing, relay: &str) -> (Vec<String>, Env) {
         let (own, agent) = (settings(launch.env), launch.agent);
         // The shared daemon would run the turn outside the run's confinement, and go on after the pane has closed.
         let fixed = ["--no-daemon", "--sandbox=danger-full-access", "--ask-for-approval=on-request"];
@@ -53,17 +54,16 @@ impl Interface for Codex {
             set("mcp_servers", servers.keys().map(|name| (name, json!({"enabled": false}))).collect());
         }
         let trust = |dir: &PathBuf| own["projects"][&*dir.to_string_lossy()]["trust_level"].as_str();
-        if let Some(level) = extras.originals.iter().find_map(trust) {
-            let top = ui::up_to_repository(launch.workdir).pop().unwrap_or_default();
+        if let Some(level) = showing.originals.iter().find_map(trust) {
+            let top = launch.workdir.ancestors().find(|dir| dir.join(".git").exists()).unwrap_or(launch.workdir);
             set("projects", json!({top.to_string_lossy(): {"trust_level": level}}));
         }
         let mut trusted = json!({});
         for (event, key) in HOOKS {
-            let mut hook =
-                json!({"async": false, "command": extras.hook, "timeout": HOOK_TIMEOUT_S, "type": "command"});
+            let mut hook = json!({"async": false, "command": relay, "timeout": HOOK_TIMEOUT_S, "type": "command"});
             if launch.ask && event == "PreToolUse" {
                 hook["statusMessage"] =
-                    format!("Waiting for `depute approve {0}` or `depute deny {0}`", extras.name).into();
+                    format!("Waiting for `depute approve {0}` or `depute deny {0}`", showing.name).into();
             }
             // Giving the hash trusts these hooks alone, for this process.
             let mut hashed = json!({"event_name": key, "hooks": [&hook]});
@@ -217,7 +217,9 @@ impl Reader for Session {
 
     fn end(&mut self, out: &mut Output) -> Option<End> {
         let end = self.end.take()?;
-        self.running.drain().for_each(|(id, _)| out.tool_end(&id, false, "the turn ended first"));
+        // A command outlives Escape, which the supervisor knows by its not having ended.
+        let ended = self.running.drain().filter(|_| !matches!(end, End::Interrupted { .. }));
+        ended.for_each(|(id, _)| out.tool_end(&id, false, "the turn ended first"));
         Some(end)
     }
 }

@@ -7,6 +7,7 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, BufReader, Read, Write};
 use std::os::unix::net::{UnixListener, UnixStream};
+use std::os::unix::process::parent_id;
 use std::process::ExitStatus;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::spawn;
@@ -18,7 +19,7 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use super::conversation::{Act, Conversation, HookId};
-use super::place::{ATTACH_VARIABLE, NewPane, Place};
+use super::place::{NewPane, Place};
 use super::window::{Call, Size};
 use super::{Setup, interface, outside_a_multiplexer, pty};
 use crate::engine::{Command, failure};
@@ -49,9 +50,14 @@ enum Input {
 
 pub fn run(env: &Env) -> Result<()> {
     let setup: Setup = socket::read_line(io::stdin().lock()).or_fail("cannot read the bridge's set-up")?;
+    let supervisor = parent_id();
     let failure = serve(&setup, env).unwrap_or_else(|error| Failure::new(FailureClass::EngineError, error).permanent());
     // The protocol keeps this for when the process has gone, whether or not a turn is open.
     let _ = socket::write_line(io::stdout(), &failure);
+    // Nobody finds a finished run lost, so what a kept pane's engine left is swept here.
+    if let Some(token) = env.get(process::TOKEN_VARIABLE).filter(|_| parent_id() != supervisor) {
+        process::sweep(NOW_AND_THEN, || process::trees(|process| process.has_token(token), |_| false));
+    }
     Ok(())
 }
 
@@ -59,14 +65,26 @@ pub fn run(env: &Env) -> Result<()> {
 fn serve(setup: &Setup, env: &Env) -> Result<Failure> {
     let (sender, inputs) = mpsc::channel();
     listen(socket::listen(&setup.socket).or_fail("cannot listen for the pane")?, &sender)?;
-    let new =
-        NewPane { label: &setup.name, dir: &setup.dir, split: setup.split, focus: setup.focus, command: &setup.window };
-    let place = Place::of(env).ok_or_else(outside_a_multiplexer)?.open(&new)?;
+    let new = NewPane {
+        label: &setup.showing.name,
+        dir: &setup.dir,
+        split: setup.showing.split,
+        focus: setup.showing.focus,
+        command: &setup.window,
+    };
+    let place = setup.showing.terminal.clone().map(Place::Attached).or_else(|| Place::of(env));
+    let place = place.ok_or_else(outside_a_multiplexer)?.open(&new)?;
     let Ok(Input::Window(window, size, variables)) = inputs.recv_timeout(TO_OPEN) else {
         return Err(Error::failed(format!("{place} never showed the engine")));
     };
+    let commanded = sender.clone();
+    spawn(move || {
+        while let Ok(command) = socket::read_line(io::stdin().lock()) {
+            let _ = commanded.send(Input::Command(command));
+        }
+        let _ = commanded.send(Input::Stop);
+    });
     let mut env = env.clone();
-    env.remove(ATTACH_VARIABLE);
     for (name, value) in variables {
         if let Some(value) = value { env.set(name, value) } else { env.remove(name) }
     }
@@ -79,14 +97,8 @@ fn serve(setup: &Setup, env: &Env) -> Result<Failure> {
 
 fn listen(listener: UnixListener, sender: &Sender<Input>) -> Result<()> {
     let mut signals = Signals::new([SIGTERM, SIGINT]).or_fail("cannot take signals")?;
-    let (signalled, commanded, called) = (sender.clone(), sender.clone(), sender.clone());
+    let (signalled, called) = (sender.clone(), sender.clone());
     spawn(move || signals.forever().try_for_each(|_| signalled.send(Input::Stop).ok()));
-    spawn(move || {
-        while let Ok(command) = socket::read_line(io::stdin().lock()) {
-            let _ = commanded.send(Input::Command(command));
-        }
-        let _ = commanded.send(Input::Stop);
-    });
     spawn(move || {
         for (stream, id) in listener.incoming().flatten().zip(1..) {
             let sender = called.clone();

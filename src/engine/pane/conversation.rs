@@ -25,7 +25,8 @@ const FLICKER: Duration = Duration::from_millis(300);
 /// How long the engine may stay in a state that it should leave by itself.
 const PATIENCE: Duration = Duration::from_secs(30);
 
-/// The id in the `Delivered` that says that the engine has taken a turn's prompt.
+/// The id in the `Delivered` that says that the engine has taken a turn's prompt, and in the `Decide` that
+/// refuses one that the person typed.
 pub const PROMPT: &str = "prompt";
 
 pub type HookId = u64;
@@ -64,7 +65,8 @@ pub struct Conversation {
     /// Hooks that follow a tool call, with their events' names.
     after_tools: Vec<(HookId, String)>,
     cancelled: bool,
-    reported: Option<String>,
+    has_been_ready: bool,
+    reported: (Option<String>, bool),
     pub acts: Vec<Act>,
     pub out: Output,
 }
@@ -84,7 +86,8 @@ impl Conversation {
             asks: BTreeMap::new(),
             after_tools: Vec::new(),
             cancelled: false,
-            reported: None,
+            has_been_ready: false,
+            reported: (None, false),
             acts: Vec::new(),
             out: Output::default(),
         }
@@ -95,6 +98,7 @@ impl Conversation {
             Command::Prompt(prompt) => self.prompt(prompt),
             Command::Steer { id, text } => self.steers.push((id, text)),
             Command::Cancel => self.cancel(),
+            Command::Decide { id, reason, .. } if id == PROMPT => self.refuse_typed(&reason.unwrap_or_default()),
             Command::Decide { id, allow, reason } => {
                 let refusal = (!allow).then(|| reason.as_deref().unwrap_or("Permission was denied."));
                 id.parse().into_iter().for_each(|id| self.decide(id, refusal));
@@ -125,11 +129,6 @@ impl Conversation {
     fn cancel(&mut self) {
         self.cancelled = true;
         let was_waiting = self.next.take().is_some();
-        if let Some((hook, _)) = self.typed.take() {
-            let reason = "depute cannot open a turn for this prompt; `depute status` says why";
-            self.acts.push(Act::Answer(hook, json!({"decision": "block", "reason": reason})));
-            self.draft.restored();
-        }
         if self.turn.0 == Turn::Running {
             self.acts.push(Act::Keys("\x1b".into()));
         } else if was_waiting || self.turn.0 != Turn::None {
@@ -144,7 +143,15 @@ impl Conversation {
         }
     }
 
+    fn refuse_typed(&mut self, reason: &str) {
+        if let Some((hook, _)) = self.typed.take() {
+            self.acts.push(Act::Answer(hook, json!({"decision": "block", "reason": reason})));
+            self.draft.restored();
+        }
+    }
+
     pub fn keys(&mut self, bytes: &[u8]) {
+        self.has_been_ready |= self.state.0 == State::Idle;
         self.draft.feed(bytes, !matches!(self.state.0, State::Idle | State::Busy));
         if bytes.contains(&b'\r') {
             self.screen.forget_words();
@@ -215,10 +222,13 @@ impl Conversation {
             mem::take(&mut self.after_tools).into_iter().for_each(|(hook, event)| self.steer(hook, &event));
         }
         self.type_prompt();
-        let obstacle = self.obstacle(quiet);
-        if obstacle != self.reported {
-            self.reported.clone_from(&obstacle);
-            self.out.events.push(Event::Dialog { what: obstacle });
+        self.has_been_ready |= self.state.0 == State::Idle && self.state.1.elapsed() > FLICKER;
+        let what = self.obstacle(quiet);
+        let is_needed = self.turn.0 != Turn::None || self.next.is_some() || !self.has_been_ready;
+        let blocks = is_needed && what.is_some();
+        if (&what, blocks) != (&self.reported.0, self.reported.1) {
+            self.reported = (what.clone(), blocks);
+            self.out.events.push(Event::Dialog { what, blocks });
         }
     }
 

@@ -11,23 +11,23 @@ pub(super) mod terminal;
 pub(super) mod ui;
 mod window;
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
 pub use self::conversation::PROMPT;
-pub use self::place::ATTACH_VARIABLE;
 use self::place::Place;
-use self::ui::{Extras, Interface, Policy};
+use self::ui::{Interface, Policy};
 pub use self::window::show;
 use super::{Command, Connection, Launch, Output, Protocol, claude, codex};
-use crate::model::{Access, Because, EngineKind, Env, Error, Failure, Result, Spec, Split};
+use crate::model::{Access, Because, EngineKind, Env, Error, Failure, Request, Result, Split, ToolKind};
 use crate::os::files;
 
 /// The hidden subcommand that [`main`] serves.
 pub const SUBCOMMAND: &str = "__pane";
 
-pub fn main(arguments: &[String], env: &Env) -> Result<()> {
+pub fn main(arguments: &[OsString], env: &Env) -> Result<()> {
     match arguments {
         [] => bridge::run(env),
         [part, socket] if part == "window" => show(Path::new(socket), env),
@@ -50,12 +50,12 @@ fn outside_a_multiplexer() -> Error {
         .hint("start tmux first, or leave out --pane")
 }
 
-/// Refuses an engine whose interface depute cannot follow or keep within its access.
-pub fn check_engine(engine: EngineKind, access: Access, confined: bool) -> Result<()> {
+/// Refuses an engine whose interface depute cannot follow, or keep within the run's access.
+pub fn check_engine(engine: EngineKind, unconfined: bool) -> Result<()> {
     interface(engine)?;
-    if access == Access::ReadOnly && !confined {
-        let error = Error::refused("an interface is read-only only where the kernel can confine it");
-        return Err(error.hint("run it without a pane"));
+    if unconfined {
+        let error = Error::refused("the kernel cannot confine this run, and nothing else would hold in an interface");
+        return Err(error.hint("run it without one"));
     }
     Ok(())
 }
@@ -68,10 +68,27 @@ pub fn check_place(env: &Env) -> Result<()> {
     })
 }
 
-/// Whether a supervisor with this environment shows the run's engine. A later turn that is sent from outside a
-/// multiplexer goes on without a pane.
-pub fn is_shown(spec: &Spec, env: &Env) -> bool {
-    env.get_os(ATTACH_VARIABLE).is_some() || (spec.options.pane == Some(true) && Place::of(env).is_some())
+pub fn has_place(env: &Env) -> bool {
+    Place::of(env).is_some()
+}
+
+/// The id of the request that stands for a dialog, which only a person at the pane can answer.
+pub const DIALOG: &str = "dialog";
+
+pub fn request(dialog: &str) -> Request {
+    Request { id: DIALOG.into(), tool: "pane".into(), kind: ToolKind::Other, detail: dialog.to_owned() }
+}
+
+/// Where an interface goes.
+#[derive(Serialize, Deserialize)]
+pub struct Showing {
+    pub name: String,
+    /// The socket of `attach`, in place of a new pane.
+    pub terminal: Option<PathBuf>,
+    pub split: Option<Split>,
+    pub focus: bool,
+    /// If the engine works in a private checkout, the directories whose trust would cover the original.
+    pub originals: Vec<PathBuf>,
 }
 
 /// The bridge's first line.
@@ -83,19 +100,16 @@ struct Setup {
     policy: Policy,
     socket: PathBuf,
     window: Vec<String>,
-    name: String,
     dir: String,
-    split: Option<Split>,
-    focus: bool,
+    showing: Showing,
 }
 
-/// `originals` is empty unless the run has a private checkout; see [`Extras::originals`].
-pub fn connect(launch: Launch<'_>, name: &str, spec: &Spec, originals: &[PathBuf]) -> Result<Connection> {
+pub fn connect(launch: Launch<'_>, showing: Showing) -> Result<Connection> {
     let socket = launch.scratch.join("pane.sock");
     let depute = files::own_program()?.to_string_lossy().into_owned();
     let part = |part: &str| vec![depute.clone(), SUBCOMMAND.into(), part.into(), socket.to_string_lossy().into()];
     let hook = shlex::try_join(part("hook").iter().map(String::as_str)).or_fail("cannot quote the hook")?;
-    let (argv, env) = interface(launch.agent.engine)?.start(&launch, &Extras { name, hook: &hook, originals });
+    let (argv, env) = interface(launch.agent.engine)?.start(&launch, &showing, &hook);
     let setup = Setup {
         engine: launch.agent.engine,
         argv,
@@ -103,10 +117,8 @@ pub fn connect(launch: Launch<'_>, name: &str, spec: &Spec, originals: &[PathBuf
         policy: Policy { ask: launch.ask, read_only: launch.access == Access::ReadOnly, capped: launch.capped },
         window: part("window"),
         socket,
-        name: name.to_owned(),
         dir: launch.workdir.to_string_lossy().into_owned(),
-        split: spec.options.split,
-        focus: spec.options.focus == Some(true),
+        showing,
     };
     Ok(Connection { argv: vec![depute, SUBCOMMAND.into()], env, protocol: Box::new(ToBridge { setup, end: None }) })
 }

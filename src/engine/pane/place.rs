@@ -12,12 +12,16 @@ use serde_json::{Value, json};
 use crate::model::{Because, Env, Error, Result, Split, text};
 use crate::os::socket;
 
-/// Names the socket on which `attach` waits to be told where the bridge is.
-pub const ATTACH_VARIABLE: &str = "DEPUTE_ATTACH_SOCKET";
-
 pub enum Place<'a> {
-    Tmux { env: &'a Env, pane: &'a str },
-    Herdr { socket: PathBuf, pane: &'a str },
+    Tmux {
+        env: &'a Env,
+        pane: &'a str,
+    },
+    Herdr {
+        socket: PathBuf,
+        pane: &'a str,
+    },
+    /// The socket on which `attach` waits to be told where the bridge is.
     Attached(PathBuf),
 }
 
@@ -37,8 +41,7 @@ impl<'a> Place<'a> {
         let herdr = env.path("HERDR_SOCKET_PATH").zip(env.get("HERDR_PANE_ID"));
         let herdr = herdr.map(|(socket, pane)| Self::Herdr { socket, pane });
         // One inside the other inherits the outer one's variables.
-        let inner = if env.get("TERM_PROGRAM") == Some("tmux") { tmux.or(herdr) } else { herdr.or(tmux) };
-        env.path(ATTACH_VARIABLE).map(Self::Attached).or(inner)
+        if env.get("TERM_PROGRAM") == Some("tmux") { tmux.or(herdr) } else { herdr.or(tmux) }
     }
 
     /// Whether the caller's pane is still there.

@@ -1,10 +1,9 @@
 //! What the bridge needs to know about one engine's interactive interface.
 
-use std::path::{Path, PathBuf};
-
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::Showing;
 use super::terminal::Screen;
 use crate::engine::{Launch, Output};
 use crate::model::{Env, Event, Failure, Request, ToolKind, text};
@@ -13,18 +12,10 @@ use crate::model::{Env, Event, Failure, Request, ToolKind, text};
 pub const HOOK_TIMEOUT_S: u32 = 14 * 24 * 3600;
 
 pub trait Interface: Sync {
-    /// The command line, without a prompt, and the environment.
-    fn start(&self, launch: &Launch<'_>, extras: &Extras<'_>) -> (Vec<String>, Env);
+    /// The command line, without a prompt, and the environment. `hook` is the shell command that relays a hook.
+    fn start(&self, launch: &Launch<'_>, showing: &Showing, hook: &str) -> (Vec<String>, Env);
     /// Runs in the bridge, whose environment is the engine's.
     fn reader(&self, env: &Env, policy: Policy) -> Box<dyn Reader>;
-}
-
-pub struct Extras<'a> {
-    pub name: &'a str,
-    /// The shell command that relays a hook.
-    pub hook: &'a str,
-    /// If the engine works in a private checkout, the directories whose trust would cover the original.
-    pub originals: &'a [PathBuf],
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -93,10 +84,4 @@ pub fn start_up_dialog(screen: &Screen, known: &[(&str, &str)]) -> State {
     let words = screen.words().to_lowercase();
     let drawn = known.iter().filter_map(|(phrase, name)| Some((words.rfind(phrase)?, name)));
     drawn.max().map_or(State::Starting, |(_, name)| State::Dialog(name.to_string()))
-}
-
-/// `dir` and its parents up to the top of its repository, which is as far as the engines look for trust.
-pub fn up_to_repository(dir: &Path) -> Vec<PathBuf> {
-    let depth = dir.ancestors().position(|dir| dir.join(".git").exists()).unwrap_or(0);
-    dir.ancestors().take(depth + 1).map(PathBuf::from).collect()
 }

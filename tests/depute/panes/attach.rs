@@ -6,7 +6,9 @@ use crate::support::{Hold, Step, eventually};
 /// The pane says how it ended, and whether the terminal is as it was.
 fn attach(desk: &Desk, arguments: &str) -> String {
     let keys = "export ANTHROPIC_AUTH_TOKEN=dummy OPENAI_API_KEY=dummy";
-    let script = format!("{keys}; was=$(stty -g); depute attach {arguments}; echo exit $? $([ $was = $(stty -g) ] && echo restored); cat");
+    let script = format!(
+        "{keys}; was=$(stty -g); depute attach {arguments}; echo exit $? $([ $was = $(stty -g) ] && echo restored); cat"
+    );
     desk.tmux(&["new-window", "-d", "-P", "-F", "#{pane_id}", "sh", "-c", &script])
 }
 

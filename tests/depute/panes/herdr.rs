@@ -29,7 +29,9 @@ fn in_herdr() -> (Desk, Arc<Mutex<Vec<Value>>>) {
                 "layout.apply" => {
                     let command = params["root"]["command"].as_array().unwrap().iter().filter_map(Value::as_str);
                     let mut open = std::process::Command::new("tmux");
-                    assert!(open.arg("-S").arg(&tmux).args(["new-window", "-d"]).args(command).status().unwrap().success());
+                    assert!(
+                        open.arg("-S").arg(&tmux).args(["new-window", "-d"]).args(command).status().unwrap().success()
+                    );
                     ("result", json!({"layout": {"root": {"type": "pane", "pane_id": "w2:p9"}}}))
                 }
                 "pane.move" => ("result", json!({})),
@@ -53,7 +55,10 @@ fn a_split_opens_as_a_tab_of_the_callers_workspace_and_moves_beside_the_caller()
     let calls = calls.lock().unwrap();
     let [.., tab, moved] = &calls[..] else { panic!("{calls:#?}") };
     let (tab, moved) = (&tab["params"], &moved["params"]);
-    assert_eq!([&tab["workspace_id"], &tab["tab_label"], &tab["focus"]], [&json!("w2"), &json!("helper"), &json!(false)]);
+    assert_eq!(
+        [&tab["workspace_id"], &tab["tab_label"], &tab["focus"]],
+        [&json!("w2"), &json!("helper"), &json!(false)]
+    );
     assert!(tab.get("tab_id").is_none(), "a tab's id would replace that tab");
     let beside = json!({"type": "tab", "tab_id": "w2:t1", "target_pane_id": "w2:p3", "split": "down"});
     assert_eq!(*moved, json!({"pane_id": "w2:p9", "destination": beside, "focus": false}));

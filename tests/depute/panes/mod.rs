@@ -99,11 +99,16 @@ fn typed_turns_are_recorded_and_nothing_is_sent_into_a_draft_or_a_dialog() {
         for (turn, text) in [(1, "TYPED ONE"), (2, "TYPED TWO")] {
             desk.model.script(text, [Step::text(format!("Answer {turn}."))]);
             desk.draft(&pane, text);
-            eventually("the draft in the log", || desk.depute(["log", "a"]).stdout.matches("unsent text").count() == turn);
+            eventually("the draft in the log", || {
+                desk.depute(["log", "a"]).stdout.matches("unsent text").count() == turn
+            });
             desk.depute(["send", "a", "INTRUDER"]).refused("unsent text");
             desk.press(&pane, "Enter");
             let record = desk.after_turn("a", turn as u32);
-            assert_eq!((&record["answer"], &record["verify"]["status"]), (&json!(format!("Answer {turn}.")), &json!("pass")));
+            assert_eq!(
+                (&record["answer"], &record["verify"]["status"]),
+                (&json!(format!("Answer {turn}.")), &json!("pass"))
+            );
             assert_eq!(read(format!("{}/prompt.txt", record["turn_dir"].as_str().unwrap())), text);
         }
         desk.draft(&pane, "/model");
@@ -223,7 +228,10 @@ fn a_split_goes_beside_the_caller_wherever_the_focus_is() {
     let desk = Desk::new();
     let elsewhere = desk.tmux(&["new-window", "-P", "-F", "#{pane_id}", "cat"]);
     let beside = || desk.tmux(&["list-panes", "-t", CALLER, "-F", "#{pane_id} #{pane_at_left} #{pane_at_top}"]);
-    write(desk.home.join(".claude/settings.json"), r#"{"statusLine": {"type": "command", "command": "echo MINE # x"}}"#);
+    write(
+        desk.home.join(".claude/settings.json"),
+        r#"{"statusLine": {"type": "command", "command": "echo MINE # x"}}"#,
+    );
     desk.depute(["run", "claude", "TASK", "--pane", "--keep", "--split", "right"]).ok();
     assert_eq!((beside(), desk.focus()), ("%0 1 1\n%2 0 1".into(), elsewhere));
     desk.shows("%2", "MINE");

@@ -46,7 +46,10 @@ impl Desk {
 
     fn trust(&self, dir: &Path) {
         let projects = json!({dir.to_str().unwrap(): {"hasTrustDialogAccepted": true}});
-        write(self.home.join(".claude.json"), json!({"hasCompletedOnboarding": true, "projects": projects}).to_string());
+        write(
+            self.home.join(".claude.json"),
+            json!({"hasCompletedOnboarding": true, "projects": projects}).to_string(),
+        );
         self.configure_codex(&format!("[projects.{dir:?}]\ntrust_level = \"trusted\"\n"));
     }
 
@@ -124,7 +127,8 @@ impl Desk {
 impl Drop for Desk {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            let script = "for pane in $(tmux -S \"$0\" list-panes -aF '#D'); do tmux -S \"$0\" capture-pane -pt $pane; done";
+            let script =
+                "for pane in $(tmux -S \"$0\" list-panes -aF '#D'); do tmux -S \"$0\" capture-pane -pt $pane; done";
             let screens = self.program("sh").args(["-c", script]).arg(self.root.join("tmux.sock")).run();
             eprintln!("{}", screens.stdout.replace("\n\n", ""));
         }
