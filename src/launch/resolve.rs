@@ -137,7 +137,7 @@ pub fn resolve(context: &Context, profile: &str, asked: &RunOptions, prompt: &st
 fn check_pane(context: &Context, spec: &Spec, asked: &RunOptions) -> Result<()> {
     if spec.options.in_pane() {
         let mut agents = std::iter::once(&spec.agent).chain(&spec.fallback);
-        agents.try_for_each(|agent| engine::pane::check_engine(agent.engine, spec.unconfined))?;
+        agents.try_for_each(|agent| engine::pane::check_engine(agent, spec.unconfined))?;
         return engine::pane::check_place(&context.env);
     }
     if asked.split.is_some() || [asked.focus, asked.keep].contains(&Some(true)) {

@@ -23,7 +23,7 @@ pub fn attach(context: &Context, name: &str, interrupt: bool) -> Result<Record> 
         let error = Error::refused(format!("`{name}` is a group, which has no conversation"));
         return Err(error.hint(format!("attach to a member: depute list --group {name}")));
     }
-    pane::check_engine(spec.agent.engine, spec.unconfined)?;
+    pane::check_engine(&spec.agent, spec.unconfined)?;
     launch::check_can_launch(context)?;
     launch::check_account(&spec.agent, &context.env)?;
     if record.session_id.is_none() {

@@ -21,7 +21,7 @@ use self::place::Place;
 use self::ui::{Interface, Policy};
 pub use self::window::show;
 use super::{Command, Connection, Launch, Output, Protocol, claude, codex};
-use crate::model::{Access, Because, EngineKind, Env, Error, Failure, Request, Result, Split, ToolKind};
+use crate::model::{Access, Agent, Because, EngineKind, Env, Error, Failure, Request, Result, Split, ToolKind};
 use crate::os::files;
 
 /// The hidden subcommand that [`main`] serves.
@@ -51,8 +51,12 @@ fn outside_a_multiplexer() -> Error {
 }
 
 /// Refuses an engine whose interface depute cannot follow, or keep within the run's access.
-pub fn check_engine(engine: EngineKind, unconfined: bool) -> Result<()> {
-    interface(engine)?;
+pub fn check_engine(agent: &Agent, unconfined: bool) -> Result<()> {
+    interface(agent.engine)?;
+    if !agent.launcher.is_empty() {
+        let error = Error::refused("an interface cannot be followed through a launcher");
+        return Err(error.hint("use a profile that has none"));
+    }
     if unconfined {
         let error = Error::refused("the kernel cannot confine this run, and nothing else would hold in an interface");
         return Err(error.hint("run it without one"));
