@@ -65,17 +65,6 @@ impl Checkout {
         Ok(())
     }
 
-    /// The branch keeps git from pruning the objects that the checkout borrows.
-    fn start_branch(&self) -> Result<()> {
-        let branch = branch_ref(&self.name);
-        let created = self.parent.call(&["update-ref", "-m", "depute: start", &branch, &self.base, ""]).run();
-        if created.is_err() && self.parent.find_commit(&branch)?.as_ref() == Some(&self.base) {
-            Ok(())
-        } else {
-            created
-        }
-    }
-
     pub fn install(&self) -> Result<()> {
         fs::rename(self.draft(), &self.git.top).or_fail(format_args!("cannot create {}", self.git.top.display()))?;
         self.write_excludes()
@@ -100,17 +89,6 @@ impl Checkout {
         Ok(())
     }
 
-    /// Takes in commits that the user has added to the branch since the last turn.
-    fn follow_branch(&mut self) -> Result<()> {
-        let tip = self.parent.find_commit(&branch_ref(&self.name))?;
-        if let Some(tip) = tip.filter(|tip| tip != self.published())
-            && self.git.call(&["merge", "-q", "--ff-only", "--no-autostash", &tip]).run().is_ok()
-        {
-            self.progress.published = Some(tip);
-        }
-        Ok(())
-    }
-
     /// Brings work that is only in the checkout to the branch, after the run has ended.
     pub fn catch_up(&mut self) -> Result<()> {
         // What a failed `--setup` left is nobody's work.
@@ -124,10 +102,6 @@ impl Checkout {
             self.warnings.push(format!("{} got work that was only in its checkout", branch_of(&self.name)));
         }
         Ok(())
-    }
-
-    pub fn published(&self) -> &str {
-        self.progress.published.as_deref().unwrap_or(&self.base)
     }
 
     pub fn measure(&mut self) -> Result<Evidence> {
@@ -246,52 +220,6 @@ impl Checkout {
         let message = format!("{LEFTOVERS}{}", self.name);
         // It exits with 1 if what was staged comes to no change.
         git.call(&["commit", "-q", "--no-verify", "--no-gpg-sign", "--no-status", "-m", &message]).verdict().map(drop)
-    }
-
-    fn publish(&mut self, head: &str) -> Result<()> {
-        if head == self.published() {
-            return Ok(());
-        }
-        let branch = branch_ref(&self.name);
-        let (found, ()) =
-            both(|| self.parent.branch_state(&branch), || self.git.send(&self.parent, &[head], &[self.start()]))?;
-        let (parent, published) = (self.parent.clone(), self.published().to_owned());
-        if self.move_branch(&parent, found, &published, head)? {
-            self.progress.published = Some(head.to_owned());
-        }
-        Ok(())
-    }
-
-    /// Points the run's branch at `head`, unless it is checked out. Anyone else's commits on it are saved first.
-    fn move_branch(
-        &mut self,
-        parent: &Git,
-        found: Option<(String, Option<String>)>,
-        ours: &str,
-        head: &str,
-    ) -> Result<bool> {
-        let (name, (tip, checked_out)) = (branch_of(&self.name), found.unwrap_or_default());
-        if tip == head {
-            return Ok(true);
-        }
-        if let Some(place) = checked_out {
-            self.warnings.push(format!("{name} was not moved to {head}, because it is checked out in {place}"));
-            return Ok(false);
-        }
-        if !tip.is_empty() && tip != ours && !parent.is_ancestor(&tip, head)? {
-            let saved = parent.save_snapshot(&self.name, "branch", &tip)?.name;
-            self.warnings.push(format!("{name} had commits that the child's work lacks; they are saved as {saved}"));
-        }
-        parent.call(&["update-ref", "-m", "depute: turn", &branch_ref(&self.name), head, &tip]).run().map(|()| true)
-    }
-
-    /// The parent's submodule gets a branch of the same name, since the run's commits link to what is on it.
-    fn publish_submodule(&mut self, module: &Path, git: &Git) -> Result<()> {
-        let Some(source) = Repo::at(&self.repo.top.join(module)) else { return Ok(()) };
-        let (parent, first) = (self.parent.at(&source.top), git.given_ids());
-        let Some(head) = git.find_commit("HEAD")?.filter(|head| !first.contains(head)) else { return Ok(()) };
-        git.send(&parent, &[&head], &first.iter().map(String::as_str).collect::<Vec<_>>())?;
-        self.move_branch(&parent, parent.branch_state(&branch_ref(&self.name))?, &head, &head).map(drop)
     }
 
     fn forget_changed_strays(&mut self) -> Result<()> {

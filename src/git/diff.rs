@@ -14,7 +14,7 @@ use crate::model::{Because, Changes, Env, Error, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum DiffStyle {
-    /// For reading: a binary file is only named.
+    /// For reading: a binary file is only named, and a submodule's own changes are shown.
     Text,
     /// For `git apply`: binary files are included.
     Exact,
@@ -100,11 +100,12 @@ impl Diff {
 
     pub fn write(&self, style: DiffStyle, out: &mut dyn Write) -> Result<()> {
         let format = match style {
-            DiffStyle::Text => "--patch".to_owned(),
+            DiffStyle::Text => "--submodule=diff".to_owned(),
             DiffStyle::Exact => "--binary".to_owned(),
             DiffStyle::Stat(columns) => format!("--stat={columns}"),
         };
-        self.git.call(DIFF).args(["-M", &format, &self.from, &self.to]).write_to(out)
+        let patch = (style == DiffStyle::Text).then_some("--patch");
+        self.git.call(DIFF).args(patch).args(["-M", &format, &self.from, &self.to]).write_to(out)
     }
 
     /// Writes the patch, for reading, to a file.

@@ -3,6 +3,7 @@
 //! A [`Workspace`] is where one run works: the caller's directory, or a private checkout that borrows the caller's
 //! objects. Nothing here changes the caller's index, stash or files, except to land a finished merge.
 
+mod branch;
 mod checkout;
 mod clone;
 mod command;

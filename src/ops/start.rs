@@ -44,6 +44,7 @@ pub fn make_room(context: &Context, run: &Run) -> Result<Vec<String>> {
     if options.replace != Some(true) {
         return Ok(Vec::new());
     }
+    supervisor::check_room(&context.store, run)?;
     let notes = context.store.find(run.name())?.map(|old| reap::replace(context, old.name())).transpose()?;
     git::check_place(options, cwd, &context.env).map(|_| notes.unwrap_or_default())
 }

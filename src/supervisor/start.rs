@@ -138,6 +138,11 @@ fn other_writers(store: &Store, run: &Run) -> Result<Vec<String>> {
     Ok(writers.filter(|name| *name != record.name && !spec.ancestors.contains(name)).collect())
 }
 
+/// Refuses now what `start` would refuse because another run is writing in the same directory.
+pub fn check_room(store: &Store, run: &Run) -> Result<()> {
+    settle_writers(store, run).and_then(|()| check_sole_writer(store, run))
+}
+
 fn check_sole_writer(store: &Store, run: &Run) -> Result<()> {
     let Some(other) = other_writers(store, run)?.pop() else { return Ok(()) };
     let hint = if run.record.is_finished() {

@@ -170,6 +170,7 @@ fn a_submodules_commits_reach_the_parent() {
     world.add_submodule();
     let record = world.in_checkout("a", &[], "run echo two >> lib/lib.txt");
     assert_eq!(record["changes"]["files"], json!(["lib"]));
+    world.depute(["diff", "a"]).ok().stdout_has("+++ b/lib/lib.txt").stdout_has("+two");
     world.depute(["collect", "a"]).ok().stderr_has("git submodule update");
     world.depute(["reap", "a"]).ok();
     assert_eq!(world.sh("git submodule -q update --no-fetch; cat lib/lib.txt"), "one\ntwo");

@@ -105,6 +105,7 @@ fn a_working_run_and_another_callers_are_left_alone() {
     world.work("theirs", &[], "say hi").env("DEPUTE_OWNER", "someone else").run().ok();
     let busy = world.work("busy", &[], &format!("run {}", gate.command())).start();
     gate.reached();
+    world.work("mine", &["--replace"], "say hi").run().refused("already writing");
     world.depute(["reap", "mine", "busy"]).refused("depute kill busy");
     world.depute(["reap"]).ok();
     assert_eq!(names(&world), ["busy", "theirs"]);
