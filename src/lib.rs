@@ -10,5 +10,6 @@ pub mod launch;
 pub mod model;
 pub mod ops;
 pub mod os;
+pub mod review;
 pub mod store;
 pub mod supervisor;

@@ -10,6 +10,7 @@ mod land;
 mod output;
 mod progress;
 mod render;
+mod review;
 mod set_up;
 mod start;
 mod steer;
@@ -45,6 +46,8 @@ enum Command {
     Run(Box<start::Run>),
     /// Start a run and print its name
     Spawn(Box<start::Task>),
+    /// Have another engine review your change
+    Review(Box<review::Review>),
 
     /// List runs
     List(follow::List),
@@ -72,6 +75,8 @@ enum Command {
 
     /// Show what a run has changed
     Diff(diff::Diff),
+    /// Have another engine review a finished run's work
+    Judge(Box<review::Judge>),
     /// Check whether runs would merge, with your branch and with each other
     Conflicts(land::Conflicts),
     /// Land runs' work on your branch
@@ -101,6 +106,8 @@ impl Command {
         match self {
             Self::Run(command) => command.run(context, out),
             Self::Spawn(task) => task.spawn(context, out),
+            Self::Review(command) => command.run(context, out),
+            Self::Judge(command) => command.run(context, out),
             Self::List(command) => command.run(context, out),
             Self::Status(command) => command.status(context, out),
             Self::Wait(command) => command.run(context, out),

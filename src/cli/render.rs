@@ -52,6 +52,7 @@ pub fn next_step(record: &Record) -> Option<String> {
         (_, Some(FailureClass::Auth)) => "depute doctor".to_owned(),
         (_, Some(FailureClass::Budget)) => format!("depute send {name} with a higher cap"),
         (_, Some(FailureClass::Killed)) => return None,
+        (_, Some(FailureClass::Review)) if record.own_review().is_some_and(|it| it.gate.is_some()) => return None,
         (_, Some(_)) => format!("depute log {name}"),
         _ => record.branch.as_ref().map(|_| format!("depute diff {name}, then depute collect {name}"))?,
     })

@@ -8,7 +8,7 @@ use clap::Args;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use super::output::Output;
-use super::{progress, render};
+use super::{progress, render, review};
 use crate::launch::LONGEST_PROMPT;
 use crate::model::{Because, Record, Result, RunOptions, Status};
 use crate::ops::wait::{Ended, Wait};
@@ -106,8 +106,12 @@ pub fn print_answer(out: &Output, mut record: Record, max_chars: Option<usize>, 
     if out.json {
         out.print_json(&record);
     } else {
-        if matches!(record.status, Status::Ok | Status::Error) {
+        if let Some(review) = record.own_review() {
+            out.print(&review::findings(review));
+        } else if matches!(record.status, Status::Ok | Status::Error) {
             out.print_untrusted(record.answer.as_deref().unwrap_or_default());
+            let found = record.review.iter().filter(|review| !review.findings.is_empty());
+            found.for_each(|review| out.tell(review::findings(review)));
         }
         render::outcome(out, &record, seen);
     }

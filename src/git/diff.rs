@@ -75,6 +75,11 @@ impl Diff {
         format!("{}..{}", self.from, self.to)
     }
 
+    /// The part of the change that came after `tree`, which it must not outlive.
+    pub fn since(&self, tree: &str) -> Self {
+        Self::new(&self.git, tree, &self.to, 0)
+    }
+
     pub fn changes(&self) -> Result<Changes> {
         let mut changes = Changes { commits: self.commits, ..Changes::default() };
         if self.is_empty() {

@@ -287,6 +287,12 @@ impl Workspace {
         Ok(())
     }
 
+    /// A file as it is in a tree or a commit of the caller's repository, by its path from the top level.
+    pub fn file_in(&self, tree: &str, path: &str) -> Option<Vec<u8>> {
+        let Kind::InPlace(_, in_place) = &self.kind else { return None };
+        in_place.git.call(&["cat-file", "blob", &format!("{tree}:{path}")]).bytes().ok()
+    }
+
     fn save(&mut self) -> Result<()> {
         let mut state = State { version: STATE_VERSION, ..State::default() };
         match &self.kind {

@@ -8,6 +8,7 @@ mod context;
 mod names;
 pub mod profiles;
 mod resolve;
+mod reviewer;
 
 pub use agent::{check_account, check_caps};
 pub use authority::{Authority, Parent};
@@ -15,3 +16,4 @@ pub use caller::Caller;
 pub use context::Context;
 pub use names::pick_name;
 pub use resolve::{LONGEST_PROMPT, check_can_launch, check_prompt, merged_options, resolve, resolve_agent};
+pub use reviewer::{NOT_FOR_REVIEWS, check_can_join, judge_profile, resolve_judge, resolve_reviewer};

@@ -6,12 +6,11 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::agent::{agent, check_caps};
+use super::reviewer::{check_can_join, resolve_judge};
 use super::{Context, pick_name, profiles};
 use crate::engine::{self, environment};
 use crate::git::{self, Repo};
-use crate::model::{
-    Access, Agent, Because, Error, Progress, Record, Result, Role, Run, RunOptions, Spec, new_token, text,
-};
+use crate::model::{Access, Agent, Because, Error, Progress, Record, Result, Run, RunOptions, Spec, new_token, text};
 use crate::os::{confine, files};
 use crate::supervisor::structured;
 
@@ -53,10 +52,21 @@ pub fn merged_options(context: &Context, profile: &str, asked: &RunOptions) -> R
 
 /// The run that `profile` and the caller's own options describe. A plan lays a node over its defaults first.
 pub fn resolve(context: &Context, profile: &str, asked: &RunOptions, prompt: &str) -> Result<Run> {
+    resolve_narrowed(context, profile, asked, prompt, |options| options)
+}
+
+/// As `resolve`, with the merged options passed through `narrow`.
+pub(super) fn resolve_narrowed(
+    context: &Context,
+    profile: &str,
+    asked: &RunOptions,
+    prompt: &str,
+    narrow: fn(RunOptions) -> RunOptions,
+) -> Result<Run> {
     check_can_launch(context)?;
     context.authority.check_asked(asked)?;
     let (config, (profile_name, profile)) = (context.config()?, profiles::find(context, profile)?);
-    let mut options = config.defaults.overlay(&profile.options).overlay(asked);
+    let mut options = narrow(config.defaults.overlay(&profile.options).overlay(asked));
     options.check()?;
     options.allowed_paths()?;
     if options.system_prompt.as_ref().is_some_and(|prompt| prompt.len() > LONGEST_SYSTEM_PROMPT) {
@@ -88,13 +98,15 @@ pub fn resolve(context: &Context, profile: &str, asked: &RunOptions, prompt: &st
     let place = git::check_place(&unnamed, &cwd, &context.env)?;
     let parent = context.authority.parent.as_ref();
     let (ledgers, ledger_has_dollars) = ledgers(context, &name, &options)?;
-    let reviewer = RunOptions { role: Some(Role::Review), ..RunOptions::default() };
+    let judge = options.judge.as_ref().map(|judge| resolve_judge(context, judge, profile.engine, &cwd));
     let other = |profile: &String, over| resolve_agent(context, profile, over);
     let spec = Spec {
         token: new_token(),
         agent: agent(context, &profile_name, &profile, &options)?,
         fallback: options.fallback.as_ref().map(|profile| other(profile, &options)).transpose()?,
-        judge: options.judge.as_ref().map(|profile| other(profile, &reviewer)).transpose()?,
+        judge: judge.transpose()?.map(Box::new),
+        review: None,
+        lead: context.caller().engine,
         schema: options.schema.as_deref().map(read_schema).transpose()?,
         writes_in: (access != Access::ReadOnly && !options.in_checkout()).then(|| top.clone()),
         capped_in_dollars: ledger_has_dollars || options.budget_usd.is_some(),
@@ -116,7 +128,7 @@ pub fn resolve(context: &Context, profile: &str, asked: &RunOptions, prompt: &st
     }
     check_pane(context, &spec, asked)?;
     if let Some(judge) = &spec.judge {
-        check_caps(judge, !spec.ledgers.is_empty(), ledger_has_dollars, &spec.prices, &context.env)?;
+        check_can_join(context, judge, &spec.ledgers, ledger_has_dollars)?;
     }
 
     let mut record = Record::new(&name, &spec, &context.caller().owner, prompt, Timestamp::now());
@@ -146,7 +158,7 @@ fn check_pane(context: &Context, spec: &Spec, asked: &RunOptions) -> Result<()> 
     Ok(())
 }
 
-/// The agent of another profile, such as a fallback or a judge. It has its own model, arguments and login.
+/// The agent of another profile, such as a fallback. It has its own model, arguments and login.
 pub fn resolve_agent(context: &Context, profile: &str, run: &RunOptions) -> Result<Agent> {
     let (name, profile) = profiles::find(context, profile)?;
     let mut options = context.config()?.defaults.overlay(&profile.options);
@@ -159,6 +171,7 @@ fn make_absolute(context: &Context, options: &mut RunOptions) -> Result<()> {
     for path in options.schema.iter_mut().chain(&mut options.out_dir).chain(&mut options.writable) {
         *path = context.path(path);
     }
+    options.out_dir = options.out_dir.as_deref().map(files::resolve_links);
     for path in &mut options.writable {
         *path = path.canonicalize().unwrap_or(PathBuf::clone(path));
     }

@@ -23,7 +23,7 @@ pub use options::{Access, McpMode, Role, RunOptions, Split, Tier, check_name};
 pub use record::{
     Changes, Delivery, FailureClass, Kind, Limits, Phase, Queue, Receipt, Record, Status, Usage, Verify, VerifyStatus,
 };
-pub use review::{Finding, Gate, Review, Severity, Verdict};
+pub use review::{Assignment, Finding, Gate, Review, STAGES, Severity, Verdict};
 pub use run::{Caps, Message, Progress, Run, Stage, Used, new_token};
 pub use span::Span;
 pub use spec::{Account, Agent, EngineKind, Spec};

@@ -136,6 +136,11 @@ impl Record {
         self.status.is_finished()
     }
 
+    /// The review that a reviewer gave, as opposed to one that a run was given.
+    pub fn own_review(&self) -> Option<&Review> {
+        self.review.as_ref().filter(|review| review.reviewer.as_ref() == Some(&self.name))
+    }
+
     pub fn warn(&mut self, warning: impl AsRef<str>) {
         let warning = text::one_line(warning.as_ref(), 400);
         if self.warnings.len() < MOST_WARNINGS && !self.warnings.contains(&warning) {

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Limits, Record, Spec, TurnCause};
+use super::{Limits, Record, Review, Spec, TurnCause};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Run {
@@ -26,6 +26,8 @@ pub struct Progress {
     /// The ids of the latest accepted messages, for a sender that got no reply.
     pub accepted: Vec<String>,
     pub used: Used,
+    /// The review whose findings the child is fixing.
+    pub open_review: Option<Review>,
     /// Responses since the last one with a known cost.
     pub unpriced: u64,
     /// An edit that failed on permission since the caller last spoke.
@@ -105,11 +107,11 @@ impl Run {
     }
 
     pub fn accept(&mut self, message: Message) {
-        let Progress { accepted, inbox, used, denied_edit, .. } = &mut self.progress;
+        let Progress { accepted, inbox, used, denied_edit, open_review, .. } = &mut self.progress;
         accepted.drain(..accepted.len().saturating_sub(31));
         accepted.push(message.id.clone());
         inbox.push(message);
-        (*used, *denied_edit) = (Used::default(), None);
+        (*used, *denied_edit, *open_review) = (Used::default(), None, None);
     }
 
     /// `prompt`, followed by the waiting messages, which leave the inbox.

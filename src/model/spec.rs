@@ -10,7 +10,7 @@ use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::Value;
 
 use super::options::words;
-use super::{Access, Price, RunOptions};
+use super::{Access, Assignment, Price, RunOptions};
 
 words!(EngineKind { Claude, Codex, Opencode, Gemini, Acp, Scripted });
 
@@ -54,7 +54,12 @@ pub struct Spec {
     pub token: String,
     pub agent: Agent,
     pub fallback: Option<Agent>,
-    pub judge: Option<Agent>,
+    /// What each of its judges is made from.
+    pub judge: Option<Box<Spec>>,
+    /// Set when the run is itself a review.
+    pub review: Option<Assignment>,
+    /// The engine of the lead agent that started it.
+    pub lead: Option<EngineKind>,
     /// The merged options, with paths made absolute. The engine's own are in `agent`.
     pub options: RunOptions,
     pub access: Access,

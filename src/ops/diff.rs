@@ -39,7 +39,7 @@ pub fn diff(context: &Context, name: &str) -> Result<Vec<RunDiff>> {
     all.iter().map(|work| Ok(RunDiff { name: work.name().to_owned(), diff: of(context, work)? })).collect()
 }
 
-fn of(context: &Context, work: &Work) -> Result<Option<Diff>> {
+pub(super) fn of(context: &Context, work: &Work) -> Result<Option<Diff>> {
     let (record, spec) = (&work.run.record, &work.run.spec);
     if record.kind == Kind::Run {
         let mut workspace = work.workspace(context)?;

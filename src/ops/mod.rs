@@ -12,6 +12,7 @@ pub mod profiles;
 pub mod read;
 pub mod reap;
 pub mod recover;
+pub mod review;
 pub mod send;
 pub mod start;
 pub mod wait;

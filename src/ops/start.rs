@@ -30,9 +30,16 @@ pub fn spawn(context: &Context, profile: &str, prompt: &str, options: &RunOption
 }
 
 pub fn start_resolved(context: &Context, run: Run, prompt: &str) -> Result<Started> {
+    start_by(context, run, |run| {
+        Ok(supervisor::start(&context.store, vec![(run, prompt.to_owned())], &context.env)?.remove(0))
+    })
+}
+
+/// All that goes with starting a run, around `start` itself.
+pub(super) fn start_by(context: &Context, run: Run, start: impl FnOnce(Run) -> Result<Record>) -> Result<Started> {
     let replaced = make_room(context, &run)?;
-    let spec = run.spec.clone();
-    let mut record = supervisor::start(&context.store, vec![(run, prompt.to_owned())], &context.env)?.remove(0);
+    let mut record = start(run)?;
+    let spec = context.store.get(&record.name)?.spec;
     let expired = reap::expire(context, &record.name).unwrap_or_else(|error| vec![error.to_string()]);
     record.warnings.extend(replaced.into_iter().chain(expired));
     Ok(Started { record, withheld: environment::for_child(&spec.agent, &context.env).withheld, spec })

@@ -3,7 +3,7 @@
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -93,6 +93,20 @@ pub fn tail(path: &Path, max_chars: usize) -> String {
 
 pub fn append(path: &Path) -> Result<File> {
     File::options().create(true).append(true).open(path).or_fail(format_args!("cannot write {}", path.display()))
+}
+
+/// An absolute path with no link or `..` in it. Its end need not exist.
+pub fn resolve_links(path: &Path) -> PathBuf {
+    let mut real = PathBuf::new();
+    for part in path.components() {
+        if part == Component::ParentDir {
+            real.pop();
+        } else {
+            real.push(part);
+            real = real.canonicalize().unwrap_or(real);
+        }
+    }
+    real
 }
 
 /// Finds a program as a shell with this environment would.

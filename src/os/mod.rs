@@ -3,6 +3,7 @@
 pub mod confine;
 pub mod detach;
 pub mod files;
+pub mod pinned;
 pub mod process;
 pub mod socket;
 pub mod wait;

@@ -39,6 +39,9 @@ impl RunDir {
         /// Locked by the supervisor for life. It holds the supervisor's pid.
         lock = "lock",
         supervisor_log = "supervisor.log",
+        /// What a reviewer is given to read.
+        inputs = "inputs",
+        review = "review.md",
         setup_log = "setup.log",
         /// The output of the verify command on the latest merge.
         collect_log = "collect.log",

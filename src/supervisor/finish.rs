@@ -5,7 +5,7 @@ use std::process::{Command, Stdio};
 
 use jiff::Timestamp;
 
-use super::{queue, sandbox};
+use super::{out_dir, queue, sandbox, verdict};
 use crate::model::{Because, Env, Event, Failure, LogLine, Record, Result, Run, text};
 use crate::os::process::TOKEN_VARIABLE;
 use crate::os::{detach, files, socket};
@@ -31,6 +31,8 @@ pub(super) fn record(store: &Store, run: &mut Run, failure: Option<&Failure>) ->
     // The log is not worth the result.
     let _ = files::append(&dir.events()).map(|log| socket::write_line(log, &LogLine { at, turn, event }));
     store.dequeue(run.name())?;
+    verdict::file(store, run)?;
+    out_dir::write(run, &dir);
     store.publish(run)?;
     if !run.progress.kept {
         let _ = fs::remove_file(dir.socket());

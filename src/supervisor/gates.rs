@@ -1,4 +1,4 @@
-//! What an answer must pass to be `ok`: evidence, then schema, scope and verify.
+//! What an answer must pass to be `ok`: evidence, then schema, scope, verify and review.
 
 use super::policy::Setback;
 use super::prepare::Script;
@@ -14,7 +14,9 @@ impl Supervisor {
         self.check_denial(evidence.as_ref())?;
         self.gate(Self::check_schema)?;
         self.gate(|this| this.check_scope(evidence.as_ref()))?;
-        self.gate(|this| this.verify(evidence.as_ref()))
+        self.gate(|this| this.verify(evidence.as_ref()))?;
+        self.gate(Self::check_verdict)?;
+        self.gate(Self::judge)
     }
 
     /// Runs and logs a gate, which returns its class if it applied and passed.

@@ -106,6 +106,7 @@ impl Supervisor {
     fn reset_gates(&mut self) {
         let skipped = |command| Verify { status: VerifyStatus::Skipped, command, output_file: None, tree: None };
         self.run.record.verify = self.run.spec.options.verify.clone().map(skipped);
+        self.run.record.review = None;
         load_answer(&mut self.run.record);
     }
 

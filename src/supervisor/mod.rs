@@ -9,10 +9,12 @@ pub mod client;
 mod converse;
 mod finish;
 mod gates;
+mod judge;
 mod life;
 mod link;
 pub mod nesting;
 mod observe;
+mod out_dir;
 mod pane;
 mod policy;
 pub mod post;
@@ -20,6 +22,7 @@ mod prepare;
 pub mod prompts;
 mod pump;
 pub mod queue;
+pub mod reviewer;
 pub mod sandbox;
 mod spend;
 mod start;
@@ -27,6 +30,7 @@ pub mod structured;
 #[cfg(test)]
 mod tests;
 mod turn;
+mod verdict;
 
 use std::collections::HashMap;
 use std::fs::File;

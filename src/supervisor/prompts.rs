@@ -42,6 +42,7 @@ pub fn open_turn(run: &mut Run, dir: &RunDir, cause: TurnCause, note: &str, reme
     let prompt = run.with_inbox(format!("{lacking}\n\n{note}").trim_matches('\n').to_owned());
     let record = &mut run.record;
     record.turn += 1;
+    record.review = None;
     (record.answer, record.answer_file, record.structured_output, record.steered) = (None, None, None, false);
     write_turn(run, dir, cause, &prompt)
 }

@@ -8,13 +8,13 @@ use std::process::Command;
 
 use jiff::Timestamp;
 
-use super::{observe, prompts, queue};
+use super::{observe, out_dir, prompts, queue};
 use crate::model::{
     Because, Env, Error, Failure, FailureClass, Kind, Phase, Queue, Record, Result, Run, Status, new_token, text,
 };
 use crate::os::process::TOKEN_VARIABLE;
 use crate::os::{detach, files, socket};
-use crate::store::{Dispatch, Store, overlap};
+use crate::store::{Dispatch, RunDir, Store, overlap};
 
 /// The hidden subcommand that a supervisor runs as: `depute __supervise STATE NAME`.
 pub const SUBCOMMAND: &str = "__supervise";
@@ -24,6 +24,16 @@ struct Claim(File, UnixListener);
 
 /// Records every run, each with its prompt, or none. Returns once their supervisors are running.
 pub fn start(store: &Store, runs: Vec<(Run, String)>, env: &Env) -> Result<Vec<Record>> {
+    start_furnished(store, runs, env, |_| Ok(()))
+}
+
+/// As `start`. `furnish` puts files in a run's directory, once that is known to be its own.
+pub(super) fn start_furnished(
+    store: &Store,
+    runs: Vec<(Run, String)>,
+    env: &Env,
+    furnish: impl Fn(&RunDir) -> Result<()>,
+) -> Result<Vec<Record>> {
     runs.iter().try_for_each(|(run, _)| settle_writers(store, run))?;
     let mut created = Vec::new();
     let recorded = store.write(|| {
@@ -33,6 +43,7 @@ pub fn start(store: &Store, runs: Vec<(Run, String)>, env: &Env) -> Result<Vec<R
             check_unused(store, run.name())?;
             created.push(dir.clone());
             prompts::open_first_turn(&mut run, &dir, &prompt)?;
+            furnish(&dir)?;
             let options = &run.spec.options;
             if run.spec.ledgers.contains(&run.record.name) {
                 store.set_ledger(run.name(), options.tree_budget_usd, options.tree_max_tokens)?;
@@ -155,6 +166,7 @@ fn check_sole_writer(store: &Store, run: &Run) -> Result<()> {
 
 fn line_up(store: &Store, run: &mut Run) -> Result<()> {
     check_sole_writer(store, run)?;
+    out_dir::clear(run)?;
     let after = &run.spec.options.after;
     if !run.progress.prepared && !after.is_empty() {
         run.record.queue = Some(Queue { reason: format!("it waits for {}", text::some_of(after, 5)), position: None });
