@@ -18,14 +18,16 @@ pub const NAMES: [&str; 3] = ["fake-acp", "claude", "fake-task"];
 
 pub fn serve_if_called() -> bool {
     let arguments: Vec<String> = std::env::args().collect();
-    let held = || arguments.iter().any(|argument| argument.contains(HOLD)).then(|| call_bench().read(&mut [0]));
+    let obey = |prompt: &str| drop(prompt.contains(HOLD).then(|| call_bench().read(&mut [0])));
     match Path::new(&arguments[0]).file_name().and_then(|name| name.to_str()) {
         Some("fake-acp") => acp(),
-        Some("fake-task") => drop(held()),
-        Some("claude") if arguments.iter().any(|argument| argument == "--version") => println!("2.1.358 (Claude Code)"),
+        Some("fake-task") => obey(&arguments[1]),
+        Some("claude") if arguments.iter().any(|argument| argument == "--version" || argument == "--help") => {
+            println!("2.1.358 (Claude Code)");
+        }
         Some("claude") => {
             println!("{}", json!({"type": "system", "subtype": "init", "session_id": "s"}));
-            held();
+            obey(&std::io::stdin().lines().next().unwrap().unwrap());
             println!("{}", json!({"type": "assistant", "message": {"content": [{"type": "text", "text": "done"}]}}));
             println!("{}", json!({"type": "result", "subtype": "success", "is_error": false, "result": "done"}));
         }
