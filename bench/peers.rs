@@ -32,7 +32,7 @@ const TOOLS: [Tool; 4] = [
         launch: "aid run claude PROMPT --bg",
         wait: "aid wait ID",
         status: "aid show ID",
-        list: "aid board --force",
+        list: "aid board --json",
     },
     Tool {
         name: "pueue",

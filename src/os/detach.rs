@@ -27,7 +27,12 @@ pub fn spawn(mut command: Command, pid_file: &File) -> io::Result<()> {
             }
         });
     }
-    command.spawn()?.wait().map(drop)
+    // A supervisor starts such processes too, and must not adopt them.
+    let adopts = set_adopting(false);
+    // Its main thread may have reaped the first fork already.
+    let started = command.spawn().map(|mut first_fork| drop(first_fork.wait()));
+    set_adopting(adopts);
+    started
 }
 
 /// Closes what the caller leaked, such as a pipe that it waits on. Call it before opening anything.
@@ -62,14 +67,20 @@ pub fn tie_to_parent(command: &mut Command) {
 
 /// Makes orphaned descendants children of this process, so that none can slip out of its tree.
 pub fn adopt_orphans() {
-    #[cfg(target_os = "linux")]
-    let _ = rustix::process::set_child_subreaper(Some(rustix::process::getpid()));
+    set_adopting(true);
 }
 
-/// Lets what this process starts from now on leave its tree.
-pub fn release_orphans() {
-    #[cfg(target_os = "linux")]
-    let _ = rustix::process::set_child_subreaper(None);
+/// Returns the setting that it replaces.
+#[cfg(target_os = "linux")]
+fn set_adopting(adopts: bool) -> bool {
+    let before = rustix::process::child_subreaper().is_ok_and(|set| set.is_some());
+    let _ = rustix::process::set_child_subreaper(adopts.then(rustix::process::getpid));
+    before
+}
+
+#[cfg(not(target_os = "linux"))]
+fn set_adopting(_: bool) -> bool {
+    false
 }
 
 /// Points standard input and output at `file`, so that no process started from here inherits what they were.

@@ -63,7 +63,6 @@ fn run_hook(store: &Store, run: &Run, hook: &str, env: Option<&Env>) -> Result<(
     command.env("DEPUTE_FAILURE_CLASS", record.failure_class.map(|class| class.to_string()).unwrap_or_default());
     command.env("DEPUTE_RESULT", turn.result());
     // The hook is the caller's own command, not the child's: it may outlive the run and start others.
-    detach::release_orphans();
     let started = File::create("/dev/null").and_then(|pid_file| detach::spawn(command, &pid_file));
     started.or_fail("cannot run --on-finish")
 }
