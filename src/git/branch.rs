@@ -74,7 +74,14 @@ impl Checkout {
 
     /// The parent's submodule gets a branch of the same name, since the run's commits link to what is on it.
     pub fn publish_submodule(&mut self, module: &Path, git: &Git) -> Result<()> {
-        let Some(source) = Repo::at(&self.repo.top.join(module)) else { return Ok(()) };
+        let Some(source) = Repo::at(&self.repo.top.join(module)) else {
+            if git.call(&["rev-list", "-1", "HEAD", "--not", "--remotes"]).text().is_ok_and(|own| !own.is_empty()) {
+                let path = module.display();
+                self.warnings
+                    .push(format!("you have no submodule {path}, so its new commits are only in the checkout"));
+            }
+            return Ok(());
+        };
         let (parent, first) = (self.parent.at(&source.top), git.given_ids());
         let Some(head) = git.find_commit("HEAD")?.filter(|head| !first.contains(head)) else { return Ok(()) };
         git.send(&parent, &[&head], &first.iter().map(String::as_str).collect::<Vec<_>>())?;

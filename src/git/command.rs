@@ -207,6 +207,10 @@ impl Call<'_> {
         if self.arguments[0] != "config" {
             command.args(git.settings.iter().flat_map(|setting| [OsStr::new("-c"), setting]));
         }
+        // Killed with depute's process group, it would leave a lock on the user's refs.
+        if self.arguments[0] == "update-ref" {
+            command.process_group(0);
+        }
         command.args(&self.arguments).stdout(Stdio::piped()).stderr(Stdio::piped());
         command.stdin(if self.input.is_some() { Stdio::piped() } else { Stdio::null() });
         Ok(command)

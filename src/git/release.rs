@@ -21,6 +21,8 @@ pub enum Fate {
     Unmerged,
     /// Kept.
     CheckedOut,
+    /// Kept: it has just moved, or git holds a lock.
+    Busy,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -32,7 +34,7 @@ pub struct BranchFate {
 
 impl BranchFate {
     pub fn is_kept(&self) -> bool {
-        matches!(self.fate, Fate::Unmerged | Fate::CheckedOut)
+        matches!(self.fate, Fate::Unmerged | Fate::CheckedOut | Fate::Busy)
     }
 }
 
@@ -104,14 +106,16 @@ impl Release {
 
     /// Saves what must be saved, calls `remove` for the run's files, and last deletes the branch, which until then
     /// keeps the objects that the checkout borrows. If it is cut short anywhere, nothing is lost.
-    pub fn carry_out(&self, remove: impl FnOnce() -> Result<()>) -> Result<Vec<SnapshotRef>> {
+    pub fn carry_out(&mut self, remove: impl FnOnce() -> Result<()>) -> Result<Vec<SnapshotRef>> {
         let mut saved = self.holdings.iter().map(|holding| holding.save(&self.run)).collect::<Result<Vec<_>>>()?;
         if let Some((target, tip)) = self.discarded() {
             saved.push(target.git.save_snapshot(&self.run, "discarded", tip)?);
         }
         remove()?;
-        if let Some((target, branch)) = self.target.as_ref().zip(self.branch.as_ref().filter(|b| !b.is_kept())) {
-            target.git.call(&["update-ref", "-d", &branch_ref(&self.run), &branch.tip]).run()?;
+        if let Some((target, branch)) = self.target.as_ref().zip(self.branch.as_mut().filter(|b| !b.is_kept()))
+            && target.git.call(&["update-ref", "-d", &branch_ref(&self.run), &branch.tip]).run().is_err()
+        {
+            branch.fate = Fate::Busy;
         }
         Ok(saved)
     }

@@ -51,6 +51,7 @@ impl Reaped {
                 self.name
             )),
             Fate::CheckedOut => Some(format!("{name} stays, because it is checked out")),
+            Fate::Busy => Some(format!("{name} stays, because git would not delete it: git branch -D {name}")),
             Fate::Merged | Fate::Discarded => None,
         });
         let saved = self.saved.iter().map(|saved| format!("snapshot {} in {}", saved.name, saved.repository.display()));
@@ -246,7 +247,7 @@ fn discard_branch(context: &Context, name: &str, tip: &str, dry_run: bool) -> Re
     check_name(name)?;
     let repo = Repo::require(&context.cwd, &context.env, "discarding the branch of a reaped run")?;
     context.authority.check_writes(&repo.top)?;
-    let release = Release::of_branch(name, None, &repo, Some(tip), &context.env)?;
+    let mut release = Release::of_branch(name, None, &repo, Some(tip), &context.env)?;
     if release.branch.is_none() {
         context.store.get(name)?;
     }

@@ -177,6 +177,18 @@ fn a_submodules_commits_reach_the_parent() {
 }
 
 #[test]
+fn commits_in_a_submodule_that_the_parent_lacks_are_warned_of_and_saved() {
+    let world = World::with_repo();
+    world.add_submodule();
+    world.git(["submodule", "deinit", "lib"]);
+    let script = "run git -c protocol.file.allow=always submodule -q update --init; echo two >> lib/lib.txt";
+    world.git(["config", "submodule.lib.url", world.root.join("lib").to_str().unwrap()]);
+    let record = world.in_checkout("a", &[], script);
+    assert!(warnings(&record).contains("only in the checkout"), "{record}");
+    world.depute(["reap", "a"]).ok().stdout_has("/lib/head");
+}
+
+#[test]
 fn lfs_objects_go_both_ways() {
     let world = World::with_repo();
     world.sh("git lfs install; git lfs track '*.bin'; echo big > old.bin; git add .; git commit -qm LFS");

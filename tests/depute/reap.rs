@@ -153,6 +153,14 @@ fn the_only_copy_of_the_users_files_outlives_their_repository() {
 }
 
 #[test]
+fn a_branch_that_git_will_not_delete_is_reported() {
+    let world = World::with_repo();
+    world.in_checkout("a", &[], "write stashed hi\nrun git stash -qu");
+    world.write(".git/packed-refs.lock", "");
+    world.depute(["reap", "a"]).ok().stdout_has("depute/a stays").stdout_has("stash-0");
+}
+
+#[test]
 fn a_run_whose_history_was_pruned_can_still_go() {
     let world = World::with_repo();
     world.in_place("a", &[], "write made hi");
