@@ -139,6 +139,10 @@ impl Supervisor {
         while self.run.record.is_finished() {
             let (cost, closes) = (self.run.record.cost_usd, !self.pane_is_idle());
             if closes {
+                // Stopping stores the run, to which `judge` or `collect` may have added meanwhile.
+                self.flush()?;
+                self.run = self.store.get(self.run.name())?;
+                self.saved = self.run.clone();
                 self.stop.get_or_insert(Failure::new(FailureClass::Killed, "its pane was closed"));
                 self.stop_engine();
                 self.run.record.phase = None;

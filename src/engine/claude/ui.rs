@@ -54,6 +54,10 @@ impl Interface for Claude {
         let handler = json!([{"hooks": [{"type": "command", "command": relay, "timeout": HOOK_TIMEOUT_S}]}]);
         let hooks: Value = HOOKS.into_iter().map(|event| (event, handler.clone())).collect();
         let mut settings = json!({"disableAllHooks": false, "hooks": hooks, "statusLine": status_line(&own, relay)});
+        if !launch.ask {
+            // depute would allow each of these, but only after its dialog had flashed and taken the person's keys.
+            settings["permissions"] = json!({"allow": ["Bash", "Read", "Edit", "Write", "WebFetch", "WebSearch"]});
+        }
         if own["tui"].is_null() {
             // A confined claude cannot note that it has offered its other renderer, so it would ask at every start.
             settings["tui"] = "default".into();

@@ -45,6 +45,10 @@ impl Interface for Codex {
         thread::switched_off(launch).for_each(|key| set(key, false.into()));
         set("features.hooks", true.into());
         set("check_for_update_on_startup", false.into());
+        if launch.capped {
+            // A recap is a model request that no rollout records.
+            set("tui.auto_recap", false.into());
+        }
         set("approvals_reviewer", "user".into());
         agent.effort.iter().for_each(|effort| set("model_reasoning_effort", effort.as_str().into()));
         if let Some(text) = launch.system_prompt {

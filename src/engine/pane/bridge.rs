@@ -35,6 +35,9 @@ const NOW_AND_THEN: Duration = Duration::from_secs(1);
 const TO_OPEN: Duration = Duration::from_secs(120);
 const TO_EXIT: Duration = Duration::from_secs(5);
 
+/// Ctrl-Z in each of its encodings. No shell is there to bring a suspended engine back.
+const SUSPEND: [&[u8]; 3] = [b"\x1a", b"\x1b[122;5u", b"\x1b[27;5;122~"];
+
 enum Input {
     Command(Command),
     Window(UnixStream, Size, Vec<(String, Option<String>)>),
@@ -57,6 +60,7 @@ pub fn run(env: &Env) -> Result<()> {
     // Nobody finds a finished run lost, so what a kept pane's engine left is swept here.
     if let Some(token) = env.get(process::TOKEN_VARIABLE).filter(|_| parent_id() != supervisor) {
         process::sweep(NOW_AND_THEN, || process::trees(|process| process.has_token(token), |_| false));
+        let _ = setup.socket.parent().map(std::fs::remove_dir_all);
     }
     Ok(())
 }
@@ -209,6 +213,7 @@ impl Bridge<'_> {
     fn take(&mut self, input: Input) {
         match input {
             Input::Command(command) => self.talk.command(command),
+            Input::Keys(keys) if SUSPEND.contains(&&keys[..]) => {}
             Input::Keys(keys) => {
                 self.talk.keys(&keys);
                 self.press(keys);

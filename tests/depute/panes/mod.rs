@@ -51,8 +51,6 @@ fn a_pane_takes_a_long_prompt_and_a_follow_up_and_closes_cleanly() {
 fn run_keeps_the_pane_through_a_fix_up_in_a_confined_checkout_and_then_closes_it() {
     for engine in ENGINES {
         let desk = Desk::new();
-        let settings = || [".claude.json", ".codex/config.toml"].map(|file| read(desk.home.join(file)));
-        let before = settings();
         let escape = desk.root.join("escaped");
         desk.model.script("TASK", [Step::shell(format!("touch {}", escape.display())), Step::text("Not yet.")]);
         desk.model.script("failed on your work", [Step::shell("touch fixed"), Step::text("Fixed.")]);
@@ -62,7 +60,8 @@ fn run_keeps_the_pane_through_a_fix_up_in_a_confined_checkout_and_then_closes_it
         assert_eq!(desk.git(["diff", "--name-only", "main", "depute/a"]), "fixed");
         assert!(!escape.exists() && record["warnings"].to_string().contains("escaped"), "{record:#}");
         assert_eq!(desk.depute(["log", "a"]).stdout.matches("tmux pane").count(), 1);
-        assert!(!settings().concat().contains("/state/"), "no trust is saved: {before:?} {:?}", settings());
+        let settings = [".claude.json", ".codex/config.toml"].map(|file| read(desk.home.join(file)));
+        assert!(!settings.concat().contains("/state/"), "no trust is saved");
         if engine == "claude" {
             assert!(record["cost_usd"].as_f64() >= Some(0.0199), "{record:#}");
         }
@@ -137,7 +136,6 @@ fn approvals_and_steering_take_no_keys() {
         desk.depute(["approve", "a"]).ok();
         gate.reached();
         desk.depute(["send", "a", "STEERING"]).ok();
-        eventually("the bridge to have the message", || desk.record("a")["status"] == "running");
         gate.open();
         assert_eq!(desk.model.wait_for("STEERING").count("STEERING"), 1);
         let record = desk.record_when("a", |record| record["finished_at"].is_string());
@@ -176,7 +174,7 @@ fn errors_and_interruptions_end_the_turn_and_leave_the_pane() {
         desk.model.script("INSTEAD", [Step::shell("true"), Step::text("never").held(&Hold::new())]);
         desk.depute(["send", "a", "INSTEAD", "--interrupt"]).ok();
         eventually("the second response to be awaited", || desk.model.seen("INSTEAD") == 2);
-        assert_eq!(desk.model.seen("SLOW INSTEAD"), 0);
+        assert!(!desk.model.wait_for("INSTEAD").contains("SLOWINSTEAD"), "the restored prompt is cleared");
         assert_eq!(desk.record("a")["status"], "running");
         desk.press(&pane, "Escape");
         assert_eq!(desk.after_turn("a", 3)["reason"], "interrupted in the pane", "{engine}");

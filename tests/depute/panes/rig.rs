@@ -130,7 +130,7 @@ impl Drop for Desk {
             let script =
                 "for pane in $(tmux -S \"$0\" list-panes -aF '#D'); do tmux -S \"$0\" capture-pane -pt $pane; done";
             let screens = self.program("sh").args(["-c", script]).arg(self.root.join("tmux.sock")).run();
-            eprintln!("{}", screens.stdout.replace("\n\n", ""));
+            eprintln!("{}", screens.stdout.lines().filter(|line| !line.is_empty()).collect::<Vec<_>>().join("\n"));
         }
     }
 }

@@ -127,6 +127,10 @@ impl State {
         // Requests for a title or for routing offer no tools. Codex's code mode lists them in the input.
         let offers = [&request.body["tools"], &request.body["input"][0]["tools"]];
         offers.into_iter().filter_map(Value::as_array).find(|tools| !tools.is_empty())?;
+        // The one for a title in codex's interface does offer a tool.
+        if request.body["text"]["format"]["schema"]["properties"]["title"]["maxLength"] == 36 {
+            return None;
+        }
         self.requests.push(request.clone());
         let script = self.scripts.iter_mut().rev().find(|script| {
             !script.steps.is_empty()

@@ -1,6 +1,8 @@
 //! One conversation in an engine's interface: what is typed and when, and what each hook is told.
-//!
-//! Nothing is typed unless the input box is empty and has the keyboard, and Enter follows only if that still holds.
+
+#[cfg(test)]
+mod tests;
+mod typing;
 
 use std::collections::BTreeMap;
 use std::mem;
@@ -8,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
+use self::typing::as_plain_text;
 use super::terminal::{Draft, Screen};
 use super::ui::{End, Reader, State};
 use crate::engine::rpc::string;
@@ -18,12 +21,8 @@ use crate::model::{Event, Failure, FailureClass, Request, text};
 const LONGEST_ARGUMENT: usize = 100_000;
 /// The engines move more than this from a hook's output to a file. A longer message waits for the turn's end.
 const LONGEST_STEER: usize = 6_000;
-/// Long enough for a dialog that the paste raced with to show.
-const BEFORE_ENTER: Duration = Duration::from_millis(100);
 /// A dialog that lasts no longer than this is the interface redrawing.
 const FLICKER: Duration = Duration::from_millis(300);
-/// How long the engine may stay in a state that it should leave by itself.
-const PATIENCE: Duration = Duration::from_secs(30);
 
 /// The id in the `Delivered` that says that the engine has taken a turn's prompt, and in the `Decide` that
 /// refuses one that the person typed.
@@ -62,6 +61,8 @@ pub struct Conversation {
     typed: Option<(HookId, String)>,
     steers: Vec<(String, String)>,
     asks: BTreeMap<HookId, Value>,
+    /// The newest of them when the person last pressed a key.
+    asked_at_last_key: HookId,
     /// Hooks that follow a tool call, with their events' names.
     after_tools: Vec<(HookId, String)>,
     cancelled: bool,
@@ -84,6 +85,7 @@ impl Conversation {
             typed: None,
             steers: Vec::new(),
             asks: BTreeMap::new(),
+            asked_at_last_key: 0,
             after_tools: Vec::new(),
             cancelled: false,
             has_been_ready: false,
@@ -151,8 +153,9 @@ impl Conversation {
     }
 
     pub fn keys(&mut self, bytes: &[u8]) {
+        self.asked_at_last_key = self.asks.keys().next_back().copied().unwrap_or(self.asked_at_last_key);
         self.has_been_ready |= self.state.0 == State::Idle;
-        self.draft.feed(bytes, !matches!(self.state.0, State::Idle | State::Busy));
+        self.draft.feed(bytes, matches!(self.state.0, State::Asking | State::Dialog(_)));
         if bytes.contains(&b'\r') {
             self.screen.forget_words();
         }
@@ -207,9 +210,9 @@ impl Conversation {
     pub fn look(&mut self, engine: u32, quiet: Duration) {
         let state = self.reader.look(engine, &self.screen, &mut self.out);
         if let Some(state) = state.filter(|state| *state != self.state.0) {
-            // claude leaves a hook running when the person answers first. A later dialog's hook may be here already.
-            if self.state.0 == State::Asking && self.asks.len() == 1 && self.state.1.elapsed() > FLICKER {
-                self.drop_asks();
+            // claude leaves a hook running when the person answers its dialog first.
+            if self.state.0 == State::Asking {
+                self.drop_asks(self.asked_at_last_key);
             }
             self.state = (state, Instant::now());
         }
@@ -237,8 +240,8 @@ impl Conversation {
         self.turn.0 != Turn::None || self.next.is_some() || self.state.0 == State::Starting
     }
 
-    fn drop_asks(&mut self) {
-        for id in mem::take(&mut self.asks).into_keys() {
+    fn drop_asks(&mut self, up_to: HookId) {
+        for (id, _) in self.asks.extract_if(..=up_to, |_, _| true) {
             self.acts.push(Act::Answer(id, Value::Null));
             self.out.events.push(Event::Answered { id: id.to_string() });
         }
@@ -258,47 +261,9 @@ impl Conversation {
         self.acts.push(Act::Answer(hook, if said.is_empty() { Value::Null } else { context(event, &said) }));
     }
 
-    fn type_prompt(&mut self) {
-        let is_free = self.state.0 == State::Idle && self.draft.is_empty() && self.state.1.elapsed() >= BEFORE_ENTER;
-        match self.turn.0 {
-            Turn::None if is_free && self.turn.1.elapsed() >= BEFORE_ENTER => {
-                let Some(prompt) = self.next.take() else { return };
-                self.out.events.extend(self.reader.alters(&prompt).map(|how| Event::Warning { text: how.into() }));
-                let paste = as_plain_text(&text::printable(&prompt));
-                self.acts.push(Act::Keys(format!("\x1b[200~{paste}\x1b[201~")));
-                self.set_turn(Turn::Pasted);
-            }
-            Turn::Pasted if is_free && self.turn.1.elapsed() >= BEFORE_ENTER => {
-                self.acts.push(Act::Keys("\r".into()));
-                self.set_turn(Turn::Sent);
-            }
-            _ => {}
-        }
-    }
-
-    /// What keeps the engine from going on, or from taking a prompt, until a person acts.
-    fn obstacle(&self, quiet: Duration) -> Option<String> {
-        let (state, lasted) = (&self.state.0, self.state.1.elapsed());
-        match (state, &self.turn.0) {
-            _ if !self.asks.is_empty() => None,
-            (State::Dialog(what), _) if lasted > FLICKER => Some(what.clone()),
-            (State::Asking, _) if lasted > PATIENCE / 6 => Some("a permission dialog".into()),
-            (State::Starting, _) if quiet > PATIENCE && !self.screen.words().is_empty() => {
-                Some(format!("a start-up screen that ends with: {}", text::tail(&self.screen.words(), 200)))
-            }
-            (State::Idle, Turn::None | Turn::Pasted) if !self.draft.is_empty() => {
-                Some("unsent text in the input box, which Enter sends and Ctrl-C clears".into())
-            }
-            (State::Idle, Turn::Sent) if lasted.min(self.turn.1.elapsed()) > PATIENCE => {
-                Some("a prompt that was entered and not taken".into())
-            }
-            _ => None,
-        }
-    }
-
     fn finish(&mut self, end: End) {
         self.set_turn(Turn::None);
-        self.drop_asks();
+        self.drop_asks(HookId::MAX);
         let (answer, failure) = match end {
             End::Answered(answer) => (answer, None),
             End::Failed(failure) => (None, Some(failure)),
@@ -327,13 +292,4 @@ impl Conversation {
 fn context(event: &str, text: &str) -> Value {
     let context = json!({"hookEventName": event, "additionalContext": text});
     json!({"systemMessage": text::one_line(text, 300), "hookSpecificOutput": context})
-}
-
-/// A word in front keeps text from being a command: codex trims a space off a long paste. A space behind keeps it
-/// from being a continued line, a file to complete, or one of claude's subcommands.
-fn as_plain_text(prompt: &str) -> String {
-    let is_plain = |word: &str| word.starts_with(char::is_alphanumeric) && !word.ends_with('\\');
-    let before = if prompt.trim_start().starts_with(['/', '!']) { "Message: " } else { "" };
-    let after = prompt.rsplit_once(char::is_whitespace).is_none_or(|(_, last)| !last.is_empty() && !is_plain(last));
-    format!("{before}{prompt}{}", if after { " " } else { "" })
 }
