@@ -10,6 +10,8 @@ pub mod launch;
 pub mod model;
 pub mod ops;
 pub mod os;
+pub mod report;
 pub mod review;
 pub mod store;
 pub mod supervisor;
+pub mod top;

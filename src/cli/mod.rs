@@ -1,6 +1,7 @@
 //! The command line: parse, call `ops`, render. No rule lives here.
 
 mod attach;
+mod dashboard;
 mod demo;
 mod diff;
 mod doctor;
@@ -59,6 +60,10 @@ enum Command {
     Result(follow::Show),
     /// Show what happened in a run
     Log(follow::Log),
+    /// Watch and steer every run on one screen
+    Top,
+    /// Write a run or a group as one HTML page
+    Report(dashboard::Report),
 
     /// Send a message to a run, working or finished
     Send(steer::Send),
@@ -113,6 +118,8 @@ impl Command {
             Self::Wait(command) => command.run(context, out),
             Self::Result(command) => command.result(context, out),
             Self::Log(command) => command.run(context, out),
+            Self::Top => dashboard::top(context, out),
+            Self::Report(command) => command.run(context, out),
             Self::Send(command) => command.run(context, out),
             Self::Approve(command) => command.run(context, out),
             Self::Deny(command) => command.run(context, out),
@@ -135,7 +142,7 @@ impl Command {
 
     /// Whether a child may have its supervisor run this. The rest act, unconfined, on more than runs.
     fn is_for_children(&self) -> bool {
-        !matches!(self, Self::Doctor(_) | Self::Demo)
+        !matches!(self, Self::Top | Self::Doctor(_) | Self::Demo)
     }
 }
 

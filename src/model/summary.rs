@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{Changes, Record, Span, text};
+use super::{Changes, Finding, Gate, Kind, Record, Span, VerifyStatus, text};
 
 impl Record {
     /// From when it left the queue, or while it is there from when it was created.
@@ -23,6 +23,22 @@ impl Record {
         tokens.into_iter().chain(cost).collect::<Vec<_>>().join(", ")
     }
 
+    /// `claude (opus) · 1.2k tokens, $0.03 · 2 files, +10 -3`, printable.
+    pub fn facts(&self) -> String {
+        let model = self.model.as_ref().map_or(String::new(), |model| format!(" ({model})"));
+        let who = if self.kind == Kind::Run { format!("{}{model}", self.profile) } else { self.kind.to_string() };
+        let facts = [who, self.spend(), self.changes.as_ref().map(Changes::summary).unwrap_or_default()];
+        text::one_line(&facts.into_iter().filter(|fact| !fact.is_empty()).collect::<Vec<_>>().join(" · "), 300)
+    }
+
+    /// Its verify and review gates, and whether each passed. None is a gate that has not run.
+    pub fn gates(&self) -> impl Iterator<Item = (&'static str, Option<bool>)> {
+        let passed = |status| (status != VerifyStatus::Skipped).then_some(status == VerifyStatus::Pass);
+        let verify = self.verify.as_ref().map(|verify| ("verify", passed(verify.status)));
+        let review = self.review.as_ref().map(|review| ("review", review.gate.map(|gate| gate == Gate::Pass)));
+        verify.into_iter().chain(review)
+    }
+
     /// What it is waiting for or doing, or why it failed, on one printable line.
     pub fn doing(&self) -> Option<String> {
         let request = self.request.as_ref().map(|request| format!("asks for {} {}", request.tool, request.detail));
@@ -32,6 +48,14 @@ impl Record {
         });
         let doing = self.reason.clone().or(request).or(queue).or(self.activity.clone());
         doing.or(self.phase.map(|phase| phase.to_string())).map(|doing| text::one_line(&doing, 1000))
+    }
+}
+
+impl Finding {
+    /// `src/a.rs:12`, or as much of that as is known.
+    pub fn place(&self) -> String {
+        let file = self.file.as_deref().unwrap_or_default();
+        self.line.filter(|_| !file.is_empty()).map_or(file.to_owned(), |line| format!("{file}:{line}"))
     }
 }
 

@@ -36,8 +36,11 @@ impl Store {
         let Run { record, spec, progress } = run;
         let stored = to_json(&Record { answer: None, ..record.clone() })?;
         let writes_in = spec.writes_in.as_ref().and_then(|dir| dir.to_str());
-        let sql = "UPDATE runs SET finished = ?, writes_in = ?, record = ?, progress = ?, spec = ? WHERE name = ?";
-        let values = params![record.is_finished(), writes_in, stored, to_json(progress)?, to_json(spec)?, record.name];
+        let sql = "UPDATE runs SET finished = ?, writes_in = ?, record = ?, progress = ?, spec = ?,
+                   revision = max(?, (SELECT max(revision) + 1 FROM runs)) WHERE name = ?";
+        // The clock keeps revisions growing when the latest has been removed.
+        let (progress, spec, now) = (to_json(progress)?, to_json(spec)?, jiff::Timestamp::now().as_microsecond());
+        let values = params![record.is_finished(), writes_in, stored, progress, spec, now, record.name];
         self.execute(sql, values).map(drop)
     }
 
@@ -87,6 +90,20 @@ impl Store {
         let mut records = self.query(&sql, &*values, |row| from_json(row, 0))?;
         records.reverse();
         Ok(records)
+    }
+
+    /// The records saved after `revision`, each with its own, in that order. No revision is negative.
+    pub fn records_since(&self, revision: i64) -> Result<Vec<(Record, i64)>> {
+        let sql = "SELECT record, revision FROM runs WHERE revision > ? ORDER BY revision";
+        self.query(sql, [revision], |row| Ok((from_json(row, 0)?, row.get(1)?)))
+    }
+
+    pub fn count(&self) -> Result<usize> {
+        Ok(self.query("SELECT count(*) FROM runs", [], |row| row.get::<_, u32>(0))?.pop().unwrap_or(0) as usize)
+    }
+
+    pub fn names(&self) -> Result<Vec<String>> {
+        self.query("SELECT name FROM runs", [], |row| row.get(0))
     }
 
     /// The unfinished runs that write in a caller's directory, with that directory.

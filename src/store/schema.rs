@@ -21,6 +21,9 @@ CREATE TABLE slots (ticket INTEGER PRIMARY KEY, run TEXT UNIQUE, holds INTEGER, 
 CREATE TABLE ledgers (id TEXT PRIMARY KEY, budget_usd REAL, max_tokens INTEGER) WITHOUT ROWID;
 CREATE TABLE charges (ledger TEXT, run TEXT, tokens INTEGER, usd REAL, PRIMARY KEY (ledger, run)) WITHOUT ROWID;
 CREATE TABLE pauses (engine TEXT, account TEXT, until INTEGER, reason TEXT, PRIMARY KEY (engine, account)) WITHOUT ROWID;
+", "
+ALTER TABLE runs ADD COLUMN revision INTEGER NOT NULL DEFAULT 0;
+CREATE INDEX revisions ON runs(revision);
 "];
 
 pub(super) fn open(root: &Path) -> Result<Connection> {

@@ -1,0 +1,79 @@
+//! Following every run on record, at a cost that grows with what changes and not with what there is.
+
+use std::collections::{HashMap, HashSet};
+use std::time::{Duration, Instant};
+
+use super::Context;
+use crate::model::{Record, Result};
+use crate::store::Filter;
+use crate::supervisor::{self, client::Watch};
+
+/// Supervisors wake the feed. Only a run that is new, revived or removed has to be looked for.
+const LOOK_EVERY: Duration = Duration::from_millis(500);
+
+pub struct Feed {
+    watch: Watch,
+    revision: i64,
+    known: HashSet<String>,
+}
+
+#[derive(Debug, Default)]
+pub struct Update {
+    /// Without answers.
+    pub records: Vec<Record>,
+    pub removed: Vec<String>,
+}
+
+impl Update {
+    pub fn is_empty(&self) -> bool {
+        self.records.is_empty() && self.removed.is_empty()
+    }
+}
+
+impl Default for Feed {
+    fn default() -> Self {
+        Self { watch: Watch::new(true), revision: -1, known: HashSet::new() }
+    }
+}
+
+impl Feed {
+    /// What may have changed since the last call. The first call returns every run.
+    pub fn read(&mut self, context: &Context) -> Result<Update> {
+        let store = &context.store;
+        let (woken, mut records) = (!self.watch.changed(store).is_empty(), HashMap::new());
+        let mut take_saved = |records: &mut HashMap<String, Record>| {
+            for (record, revision) in store.records_since(self.revision)? {
+                self.revision = revision;
+                records.insert(record.name.clone(), record);
+            }
+            Ok(())
+        };
+        take_saved(&mut records)?;
+        if woken || !records.is_empty() {
+            let live = supervisor::observe_all(store, Filter { unfinished: true, ..Filter::default() })?;
+            records.extend(live.into_iter().map(|record| (record.name.clone(), record)));
+            // Looking at a run whose supervisor has died ends it.
+            take_saved(&mut records)?;
+        }
+        for (name, record) in &records {
+            if record.is_finished() {
+                self.watch.remove(name)
+            } else {
+                self.watch.add(store, name)
+            }
+            self.known.insert(name.clone());
+        }
+        let mut removed = Vec::new();
+        if store.count()? != self.known.len() {
+            let names: HashSet<String> = store.names()?.into_iter().collect();
+            removed.extend(self.known.extract_if(|name| !names.contains(name)));
+            self.watch.retain(|name| names.contains(name));
+        }
+        Ok(Update { records: records.into_values().collect(), removed })
+    }
+
+    /// Sleeps until it is worth reading again.
+    pub fn sleep(&self) {
+        self.watch.sleep(None, Some(Instant::now() + LOOK_EVERY));
+    }
+}

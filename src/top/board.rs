@@ -1,0 +1,173 @@
+//! The runs as trees, with what needs attention first.
+
+use std::cmp::Reverse;
+use std::collections::{HashMap, HashSet};
+
+use jiff::{SignedDuration, Timestamp};
+
+use crate::model::{FailureClass, Record, Status};
+use crate::ops::feed::Update;
+
+/// How long a failure stays above the runs that are working.
+const NEWS: SignedDuration = SignedDuration::from_mins(15);
+
+#[derive(Default)]
+pub struct Board {
+    records: HashMap<String, Record>,
+    /// The trees that the person has opened or closed. Any other is open until it has been finished for a while.
+    opened: HashMap<String, bool>,
+    pub filter: String,
+    pub rows: Vec<Row>,
+    /// How many runs and groups have each of `STATUSES`.
+    pub counts: [usize; 5],
+    /// By name, so that a key never reaches a run that has moved under the cursor.
+    selected: Option<String>,
+    pub cursor: usize,
+}
+
+pub const STATUSES: [Status; 5] = [Status::Blocked, Status::Running, Status::Queued, Status::Ok, Status::Error];
+
+pub struct Row {
+    pub name: String,
+    /// The tree's lines before the name.
+    pub branch: String,
+    /// None if no run is below it.
+    pub is_open: Option<bool>,
+}
+
+impl Board {
+    pub fn apply(&mut self, update: Update) {
+        let mut has_moved = !update.removed.is_empty();
+        for record in update.records {
+            let place = |record: &Record| (record.status, record.created_at, record.finished_at);
+            has_moved |= self.get(&record.name).is_none_or(|old| place(old) != place(&record));
+            self.records.insert(record.name.clone(), record);
+        }
+        for name in &update.removed {
+            self.records.remove(name);
+            self.opened.remove(name);
+        }
+        if has_moved {
+            self.arrange();
+        }
+    }
+
+    pub fn get(&self, name: &str) -> Option<&Record> {
+        self.records.get(name)
+    }
+
+    pub fn selected(&self) -> Option<&Record> {
+        self.get(self.selected.as_ref()?)
+    }
+
+    pub fn is_still(&self) -> bool {
+        STATUSES.iter().zip(self.counts).all(|(status, count)| status.is_finished() || count == 0)
+    }
+
+    pub fn step(&mut self, by: isize) {
+        self.cursor = self.cursor.saturating_add_signed(by).min(self.rows.len().saturating_sub(1));
+        self.selected = self.rows.get(self.cursor).map(|row| row.name.clone());
+    }
+
+    /// Opens or closes the selected tree.
+    pub fn fold(&mut self, open: impl Fn(bool) -> bool) {
+        if let Some(Row { name, is_open: Some(is_open), .. }) = self.rows.get(self.cursor) {
+            self.opened.insert(name.clone(), open(*is_open));
+            self.arrange();
+        }
+    }
+
+    pub fn arrange(&mut self) {
+        let (now, filter) = (Timestamp::now(), self.filter.to_lowercase());
+        self.counts = STATUSES.map(|status| self.records.values().filter(|record| record.status == status).count());
+        let mut around_cursor = HashSet::new();
+        let mut above = self.selected();
+        while let Some(record) = above.filter(|record| around_cursor.insert(&record.name)) {
+            above = parent(record).and_then(|name| self.get(name));
+        }
+        let is_open = |record: &Record, urgency: Urgency| {
+            let is_recent = record.finished_at.is_none_or(|at| now.duration_since(at) < NEWS);
+            let holds_cursor = around_cursor.contains(&record.name) && self.selected.as_ref() != Some(&record.name);
+            let by_default = is_recent || holds_cursor || urgency != Urgency::None;
+            self.opened.get(&record.name).copied().unwrap_or(by_default)
+        };
+        let matches = |record: &&Record| {
+            let words = || [&record.name, &record.profile, &record.state(), &record.task].map(|it| it.to_lowercase());
+            filter.is_empty() || words().iter().any(|word| word.contains(&filter))
+        };
+        self.rows = trees(self.records.values().filter(matches), now, is_open);
+        self.cursor = self.rows.iter().position(|row| Some(&row.name) == self.selected.as_ref()).unwrap_or(self.cursor);
+        self.step(0);
+    }
+}
+
+/// The records as the dashboard lists them with every tree open.
+pub fn in_order(records: Vec<Record>) -> Vec<Record> {
+    let rows = trees(records.iter(), Timestamp::now(), |_, _| true);
+    let mut by_name: HashMap<_, _> = records.into_iter().map(|record| (record.name.clone(), record)).collect();
+    rows.iter().filter_map(|row| by_name.remove(&row.name)).collect()
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Urgency {
+    Blocked,
+    Failed,
+    Working,
+    Queued,
+    None,
+}
+
+fn urgency(record: &Record, is_root: bool, now: Timestamp) -> Urgency {
+    let is_news = record.finished_at.is_some_and(|at| now.duration_since(at) < NEWS);
+    match (record.status, record.failure_class) {
+        (Status::Blocked, _) => Urgency::Blocked,
+        (Status::Running, _) => Urgency::Working,
+        (Status::Queued, _) => Urgency::Queued,
+        (_, Some(FailureClass::Lost)) => Urgency::Failed,
+        // A member's failure is its group's to judge.
+        (_, Some(class)) if class != FailureClass::Killed && is_root && is_news => Urgency::Failed,
+        _ => Urgency::None,
+    }
+}
+
+fn parent(record: &Record) -> Option<&str> {
+    record.group.as_deref().or(record.parent.as_deref())
+}
+
+fn trees<'a>(
+    records: impl Iterator<Item = &'a Record>,
+    now: Timestamp,
+    is_open: impl Fn(&Record, Urgency) -> bool,
+) -> Vec<Row> {
+    let mut records: Vec<&Record> = records.collect();
+    records.sort_unstable_by_key(|record| (record.created_at, record.group.is_some(), &record.name));
+    // A run hangs only under an older one. That rules out a cycle, and a newer run that has taken a parent's name.
+    let (mut seen, mut above) = (HashMap::with_capacity(records.len()), Vec::new());
+    let (mut roots, mut below) = (Vec::new(), vec![Vec::new(); records.len()]);
+    for (index, record) in records.iter().enumerate() {
+        let parent: Option<usize> = parent(record).and_then(|name| seen.get(name).copied());
+        parent.map_or(&mut roots, |parent| &mut below[parent]).push(index);
+        above.push(parent);
+        seen.insert(record.name.as_str(), index);
+    }
+    let mut urgencies: Vec<_> = records.iter().zip(&above).map(|(it, up)| urgency(it, up.is_none(), now)).collect();
+    for (index, parent) in above.iter().enumerate().rev() {
+        parent.iter().for_each(|parent| urgencies[*parent] = urgencies[*parent].min(urgencies[index]));
+    }
+    roots.sort_by_key(|at| (urgencies[*at], Reverse(records[*at].finished_at.unwrap_or(records[*at].created_at))));
+
+    let mut rows = Vec::with_capacity(records.len());
+    let mut stack: Vec<_> = roots.into_iter().rev().map(|root| (root, String::new(), String::new())).collect();
+    while let Some((index, branch, indent)) = stack.pop() {
+        let is_open = (!below[index].is_empty()).then(|| is_open(records[index], urgencies[index]));
+        rows.push(Row { name: records[index].name.clone(), branch, is_open });
+        if is_open == Some(true) {
+            below[index].sort_by_key(|child| urgencies[*child] != Urgency::Blocked);
+            for (from_last, child) in below[index].iter().rev().enumerate() {
+                let (fork, line) = if from_last == 0 { ("└ ", "  ") } else { ("├ ", "│ ") };
+                stack.push((*child, format!("{indent}{fork}"), format!("{indent}{line}")));
+            }
+        }
+    }
+    rows
+}
