@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{Changes, Finding, Gate, Kind, Record, Span, VerifyStatus, text};
+use super::{Changes, Gate, Kind, Record, Span, VerifyStatus, text};
 
 impl Record {
     /// From when it left the queue, or while it is there from when it was created.
@@ -48,14 +48,6 @@ impl Record {
         });
         let doing = self.reason.clone().or(request).or(queue).or(self.activity.clone());
         doing.or(self.phase.map(|phase| phase.to_string())).map(|doing| text::one_line(&doing, 1000))
-    }
-}
-
-impl Finding {
-    /// `src/a.rs:12`, or as much of that as is known.
-    pub fn place(&self) -> String {
-        let file = self.file.as_deref().unwrap_or_default();
-        self.line.filter(|_| !file.is_empty()).map_or(file.to_owned(), |line| format!("{file}:{line}"))
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use super::Context;
-use crate::model::{Record, Result};
+use crate::model::{Ledger, Record, Result};
 use crate::store::Filter;
 use crate::supervisor::{self, client::Watch};
 
@@ -21,6 +21,8 @@ pub struct Feed {
 pub struct Update {
     /// Without answers.
     pub records: Vec<Record>,
+    /// The ledgers that are named after one of those records.
+    pub ledgers: Vec<Ledger>,
     pub removed: Vec<String>,
 }
 
@@ -41,20 +43,17 @@ impl Feed {
     pub fn read(&mut self, context: &Context) -> Result<Update> {
         let store = &context.store;
         let (woken, mut records) = (!self.watch.changed(store).is_empty(), HashMap::new());
-        let mut take_saved = |records: &mut HashMap<String, Record>| {
-            for (record, revision) in store.records_since(self.revision)? {
-                self.revision = revision;
-                records.insert(record.name.clone(), record);
-            }
-            Ok(())
-        };
-        take_saved(&mut records)?;
+        for (record, revision) in store.records_since(self.revision)? {
+            self.revision = revision;
+            records.insert(record.name.clone(), record);
+        }
         if woken || !records.is_empty() {
             let live = supervisor::observe_all(store, Filter { unfinished: true, ..Filter::default() })?;
-            records.extend(live.into_iter().map(|record| (record.name.clone(), record)));
             // Looking at a run whose supervisor has died ends it.
-            take_saved(&mut records)?;
+            let ended = store.records_since(self.revision)?.into_iter().map(|(record, _)| record);
+            records.extend(live.into_iter().chain(ended.filter(Record::is_finished)).map(|it| (it.name.clone(), it)));
         }
+        let mut ledgers = Vec::new();
         for (name, record) in &records {
             if record.is_finished() {
                 self.watch.remove(name)
@@ -62,6 +61,9 @@ impl Feed {
                 self.watch.add(store, name)
             }
             self.known.insert(name.clone());
+            if record.limits.ledgers.contains(name) {
+                ledgers.extend(store.ledger(name)?);
+            }
         }
         let mut removed = Vec::new();
         if store.count()? != self.known.len() {
@@ -69,7 +71,7 @@ impl Feed {
             removed.extend(self.known.extract_if(|name| !names.contains(name)));
             self.watch.retain(|name| names.contains(name));
         }
-        Ok(Update { records: records.into_values().collect(), removed })
+        Ok(Update { records: records.into_values().collect(), ledgers, removed })
     }
 
     /// Sleeps until it is worth reading again.

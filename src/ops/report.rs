@@ -133,6 +133,10 @@ fn history(events: &Path, record: &Record, now: Timestamp) -> Result<(Vec<Stretc
         }
         ControlFlow::Continue(())
     })?;
+    for (gate, passed) in record.gates() {
+        let is_logged = gates.iter().any(|logged| logged.gate == gate);
+        gates.extend(passed.filter(|_| !is_logged).map(|passed| Checked { gate: gate.to_owned(), passed }));
+    }
     turns.push((end, None));
     let stretches =
         turns.windows(2).filter_map(|pair| Some(Stretch { doing: pair[0].1?, from: pair[0].0, to: pair[1].0 }));

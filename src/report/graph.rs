@@ -16,8 +16,8 @@ const ROW: usize = HEIGHT + 18;
 /// Empty if no run waits for another.
 pub fn graph(report: &Report) -> Html {
     let steps: Vec<&Entry> = report.runs.iter().filter(|run| run.depth == 1 && run.record.group.is_some()).collect();
-    let mut graph = DiGraph::<&Entry, ()>::new();
-    let nodes: HashMap<&str, _> = steps.iter().map(|step| (step.record.name.as_str(), graph.add_node(step))).collect();
+    let mut graph = DiGraph::<(), ()>::new();
+    let nodes: HashMap<&str, _> = steps.iter().map(|step| (step.record.name.as_str(), graph.add_node(()))).collect();
     for step in &steps {
         let before = step.after.iter().filter_map(|name| nodes.get(name.as_str()));
         graph.extend_with_edges(before.map(|before| (*before, nodes[step.record.name.as_str()])));

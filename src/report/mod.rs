@@ -70,7 +70,7 @@ fn findings(report: &Report) -> Html {
             tone,
             finding.severity,
             link(record),
-            finding.place(),
+            finding.place().unwrap_or_default(),
             finding.issue,
             each(&finding.fix, |fix| html!(r#"<div class="soft">Fix: {}</div>"#, fix))
         )

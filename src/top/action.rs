@@ -30,10 +30,14 @@ pub fn offered(record: &Record) -> Vec<(char, &'static str, Verb)> {
         is_run.then(|| ('s', "send", Verb::Send(String::new()))),
         can_land.then_some(('c', "collect", Verb::Collect)),
         (!record.is_finished()).then_some(('x', "kill", Verb::Kill)),
-        (is_run && record.session_id.is_some())
+        (is_run && record.session_id.is_some() && has_interface(record))
             .then(|| ('o', "attach", Verb::Attach { interrupt: !record.is_finished() })),
     ];
     all.into_iter().flatten().collect()
+}
+
+fn has_interface(record: &Record) -> bool {
+    crate::engine::pane::check_engine(record.engine, false).is_ok()
 }
 
 /// Why one of the keys above does not apply.
@@ -41,6 +45,7 @@ pub fn why_not(key: char, record: &Record) -> Option<String> {
     let why = match key {
         'a' | 'd' => "is not waiting for an approval",
         's' | 'o' if record.kind != Kind::Run => "is a group, which has no conversation",
+        'o' if !has_interface(record) => "is on an engine whose interface depute cannot open",
         'o' => "has no conversation yet",
         'c' if record.status != Status::Ok => "has not ended ok",
         'c' => "has no branch: its changes are already in place",

@@ -5,15 +5,18 @@ use std::collections::{HashMap, HashSet};
 
 use jiff::{SignedDuration, Timestamp};
 
-use crate::model::{FailureClass, Record, Status};
+use crate::model::{FailureClass, Ledger, Record, Status};
 use crate::ops::feed::Update;
 
 /// How long a failure stays above the runs that are working.
 const NEWS: SignedDuration = SignedDuration::from_mins(15);
+/// A run deeper than this is listed on its own, as one in a circle of reused names would be.
+const DEEPEST: usize = 32;
 
 #[derive(Default)]
 pub struct Board {
     records: HashMap<String, Record>,
+    pub ledgers: HashMap<String, Ledger>,
     /// The trees that the person has opened or closed. Any other is open until it has been finished for a while.
     opened: HashMap<String, bool>,
     pub filter: String,
@@ -41,8 +44,10 @@ impl Board {
         for record in update.records {
             let place = |record: &Record| (record.status, record.created_at, record.finished_at);
             has_moved |= self.get(&record.name).is_none_or(|old| place(old) != place(&record));
+            self.ledgers.remove(&record.name);
             self.records.insert(record.name.clone(), record);
         }
+        self.ledgers.extend(update.ledgers.into_iter().map(|ledger| (ledger.id.clone(), ledger)));
         for name in &update.removed {
             self.records.remove(name);
             self.opened.remove(name);
@@ -140,19 +145,19 @@ fn trees<'a>(
     is_open: impl Fn(&Record, Urgency) -> bool,
 ) -> Vec<Row> {
     let mut records: Vec<&Record> = records.collect();
-    records.sort_unstable_by_key(|record| (record.created_at, record.group.is_some(), &record.name));
-    // A run hangs only under an older one. That rules out a cycle, and a newer run that has taken a parent's name.
-    let (mut seen, mut above) = (HashMap::with_capacity(records.len()), Vec::new());
+    records.sort_unstable_by_key(|record| (record.created_at, &record.name));
+    let places: HashMap<&str, usize> = records.iter().enumerate().map(|(at, it)| (it.name.as_str(), at)).collect();
+    // A newer run may have taken the name of a parent that was removed.
+    let up =
+        |at: &usize| places.get(parent(records[*at])?).copied().filter(|up| records[*at].group.is_some() || up < at);
     let (mut roots, mut below) = (Vec::new(), vec![Vec::new(); records.len()]);
+    let mut urgencies = vec![Urgency::None; records.len()];
     for (index, record) in records.iter().enumerate() {
-        let parent: Option<usize> = parent(record).and_then(|name| seen.get(name).copied());
+        let path = || std::iter::successors(Some(index), up).take(DEEPEST);
+        let parent = up(&index).filter(|_| path().count() < DEEPEST);
         parent.map_or(&mut roots, |parent| &mut below[parent]).push(index);
-        above.push(parent);
-        seen.insert(record.name.as_str(), index);
-    }
-    let mut urgencies: Vec<_> = records.iter().zip(&above).map(|(it, up)| urgency(it, up.is_none(), now)).collect();
-    for (index, parent) in above.iter().enumerate().rev() {
-        parent.iter().for_each(|parent| urgencies[*parent] = urgencies[*parent].min(urgencies[index]));
+        let own = urgency(record, parent.is_none(), now);
+        path().for_each(|at| urgencies[at] = urgencies[at].min(own));
     }
     roots.sort_by_key(|at| (urgencies[*at], Reverse(records[*at].finished_at.unwrap_or(records[*at].created_at))));
 

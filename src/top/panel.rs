@@ -127,7 +127,7 @@ impl Page {
             for finding in &review.findings {
                 let style = if finding.severity == Severity::Critical { BAD } else { NOTABLE };
                 let fix = finding.fix.as_ref().map_or(String::new(), |fix| format!("\nfix: {fix}"));
-                let said = format!("{} {}{fix}", finding.place(), finding.issue);
+                let said = format!("{} {}{fix}", finding.place().unwrap_or_default(), finding.issue);
                 self.labelled(label(&finding.severity, style), said.trim());
             }
         }

@@ -70,7 +70,7 @@ impl Dashboard {
             match key.code {
                 KeyCode::Char('c') if matches!(self.mode, Mode::Browse) => return Some(Command::Quit),
                 KeyCode::Char('c') => return self.press(KeyCode::Esc.into()),
-                KeyCode::Char('h') => self.edit(|text| drop(text.pop())),
+                KeyCode::Char('h') => self.edit(|text| _ = text.pop()),
                 KeyCode::Char('u') => self.edit(String::clear),
                 KeyCode::Char('w') => {
                     self.edit(|text| text.truncate(text.trim_end().trim_end_matches(|c| c != ' ').len()));
@@ -83,7 +83,7 @@ impl Dashboard {
         match (key.code, &self.mode) {
             (code, Mode::Browse) => return self.browse(code),
             (KeyCode::Char(c), _) if is_typing => self.edit(|text| text.push(c)),
-            (KeyCode::Backspace, _) if is_typing => self.edit(|text| drop(text.pop())),
+            (KeyCode::Backspace, _) if is_typing => self.edit(|text| _ = text.pop()),
             (KeyCode::Esc, Mode::Filter) => {
                 self.edit(String::clear);
                 self.mode = Mode::Browse;

@@ -6,7 +6,7 @@ use ratatui::prelude::{Buffer, Line, Rect, Span, Style};
 use super::board::{Board, Row};
 use super::look::{self, BAD, BOLD, DIM, GOOD, NOTABLE, PLAIN};
 use crate::model::summary::{short_count, short_time};
-use crate::model::{Kind, Record, Status, text};
+use crate::model::{Kind, Ledger, Record, Status, text};
 
 const TITLES: [&str; 7] = ["NAME", "STATE", "PROFILE", "TIME", "SPEND", "GATES", "ACTIVITY"];
 const PROFILE: usize = 2;
@@ -64,7 +64,15 @@ fn cells(board: &Board, row: &Row, record: &Record, width: u16, now: Timestamp) 
         None => Line::styled(text::one_line(&record.task, 200), DIM),
     };
     let profile = Line::styled(text::one_line(&profile, 16), DIM);
-    [name, look::state(record).into(), profile, time.into(), spend(record), gates(record), activity]
+    [
+        name,
+        look::state(record).into(),
+        profile,
+        time.into(),
+        spend(record, board.ledgers.get(&record.name)),
+        gates(record),
+        activity,
+    ]
 }
 
 /// Members' names differ at their ends, so the middle goes.
@@ -76,18 +84,21 @@ fn shorten(name: &str, most: usize) -> String {
 }
 
 /// The figure that is nearest to its cap, else the cost, else the tokens.
-fn spend(record: &Record) -> Line<'static> {
+fn spend(record: &Record, ledger: Option<&Ledger>) -> Line<'static> {
     let (tokens, limits) = (record.usage.counted(), &record.limits);
     let counted = |used: u64, cap: u64, unit: &str| {
         (used as f64 / cap as f64, format!("{}/{} {unit}", short_count(used), short_count(cap)))
     };
+    let priced = |used: Option<f64>, cap: f64| {
+        (used.unwrap_or(0.0) / cap, format!("{}/{}", used.map_or("-".to_owned(), text::dollars), text::dollars(cap)))
+    };
     let cost = record.cost_usd.map(text::dollars);
     let capped = [
         limits.max_turns.map(|cap| counted(record.responses, cap, "turns")),
+        ledger.and_then(|ledger| Some(counted(ledger.tokens, ledger.max_tokens?, "tok"))),
         limits.max_tokens.map(|cap| counted(tokens, cap, "tok")),
-        limits.budget_usd.map(|cap| {
-            (record.cost_usd.unwrap_or(0.0) / cap, format!("{}/{}", cost.as_deref().unwrap_or("-"), text::dollars(cap)))
-        }),
+        ledger.and_then(|ledger| Some(priced(ledger.cost_usd, ledger.budget_usd?))),
+        limits.budget_usd.map(|cap| priced(record.cost_usd, cap)),
     ];
     match capped.into_iter().flatten().max_by(|a, b| a.0.total_cmp(&b.0)) {
         Some((share, shown)) => Line::styled(shown, if share >= 0.8 { NOTABLE } else { PLAIN }),

@@ -2,7 +2,7 @@
 
 mod attach;
 mod herdr;
-mod rig;
+pub mod rig;
 
 use rig::{CALLER, Desk, ENGINES};
 use serde_json::json;
