@@ -1,5 +1,6 @@
 //! What a key can do to a run: whether it applies, what to ask first, and the call to `ops`.
 
+use crate::engine::pane::has_interface;
 use crate::model::{Error, Kind, Record, Request, Result, Status, text};
 use crate::ops::collect::{self, Outcome};
 use crate::ops::{Context, kill, read, send};
@@ -30,14 +31,10 @@ pub fn offered(record: &Record) -> Vec<(char, &'static str, Verb)> {
         is_run.then(|| ('s', "send", Verb::Send(String::new()))),
         can_land.then_some(('c', "collect", Verb::Collect)),
         (!record.is_finished()).then_some(('x', "kill", Verb::Kill)),
-        (is_run && record.session_id.is_some() && has_interface(record))
+        (is_run && record.session_id.is_some() && has_interface(record.engine))
             .then(|| ('o', "attach", Verb::Attach { interrupt: !record.is_finished() })),
     ];
     all.into_iter().flatten().collect()
-}
-
-fn has_interface(record: &Record) -> bool {
-    crate::engine::pane::check_engine(record.engine, false).is_ok()
 }
 
 /// Why one of the keys above does not apply.
@@ -45,7 +42,7 @@ pub fn why_not(key: char, record: &Record) -> Option<String> {
     let why = match key {
         'a' | 'd' => "is not waiting for an approval",
         's' | 'o' if record.kind != Kind::Run => "is a group, which has no conversation",
-        'o' if !has_interface(record) => "is on an engine whose interface depute cannot open",
+        'o' if !has_interface(record.engine) => "is on an engine whose interface depute cannot open",
         'o' => "has no conversation yet",
         'c' if record.status != Status::Ok => "has not ended ok",
         'c' => "has no branch: its changes are already in place",

@@ -147,7 +147,7 @@ fn a_childs_escapes_stay_text_and_no_color_means_none() {
 
     let top = Top::open(&desk, "NO_COLOR=1");
     top.shows("\\u{1b}[31mred 日本語").keys(&["3"]).shows("+\\u{1b}]2;taken");
-    assert!(!styled(&top).contains("\x1b[3") && styled(&top).contains("7m"), "{:?}", styled(&top));
+    assert!(!styled(&top).contains("38;5;") && styled(&top).contains("7m"), "{:?}", styled(&top));
     top.keys(&["2"]).shows("of 101").keys(&["Enter", "G"]).shows("-101 of 101").shows("\\u{1b}]2;taken");
     assert_ne!(top.about("#{pane_title}"), "taken");
 

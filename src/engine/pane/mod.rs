@@ -45,6 +45,10 @@ fn interface(engine: EngineKind) -> Result<&'static dyn Interface> {
     }
 }
 
+pub fn has_interface(engine: EngineKind) -> bool {
+    interface(engine).is_ok()
+}
+
 fn outside_a_multiplexer() -> Error {
     Error::refused("a pane needs tmux or herdr, and this command is not running in either")
         .hint("start tmux first, or leave out --pane")
