@@ -1,6 +1,7 @@
 //! depute's speed, as ratios within one run. `cargo bench -- SECTION...` runs some of it; docs/speed.md has the method.
 
 mod agent;
+mod dashboard;
 mod git;
 mod peers;
 mod scale;
@@ -19,6 +20,7 @@ const SECTIONS: &[(&str, fn())] = &[
     ("streams", scale::streams),
     ("plans", scale::plans),
     ("git", git::repositories),
+    ("dashboard", dashboard::costs),
 ];
 
 const ISOLATED: &str = "BENCH_ISOLATED";
