@@ -6,6 +6,7 @@ use std::process::ExitCode;
 
 use anstyle::{AnsiColor, Style};
 use serde::Serialize;
+use unicode_width::UnicodeWidthStr;
 
 use crate::model::{Result, text};
 
@@ -78,14 +79,14 @@ impl Output {
 
 /// Columns with no rules between them. Cells may be styled.
 pub fn table<R: IntoIterator<Item = String>>(header: &[&str], rows: impl IntoIterator<Item = R>) -> String {
-    let mut table = comfy_table::Table::new();
-    table.load_style(comfy_table::presets::NOTHING);
-    if !header.is_empty() {
-        table.set_header(header.iter().map(|title| styled(DIM, title)));
-    }
-    table.add_rows(rows.into_iter().map(|row| row.into_iter().collect::<Vec<_>>()));
-    table.column_iter_mut().for_each(|column| {
-        column.set_padding((0, 2));
-    });
-    table.trim_fmt()
+    let header = (!header.is_empty()).then(|| header.iter().map(|title| styled(DIM, title)).collect());
+    let rows: Vec<Vec<String>> = header.into_iter().chain(rows.into_iter().map(Vec::from_iter)).collect();
+    let width = |cell: &String| anstream::adapter::strip_str(cell).map(UnicodeWidthStr::width).sum::<usize>();
+    let widest = |column: usize| rows.iter().filter_map(|row| row.get(column)).map(width).max();
+    let widths: Vec<usize> = (0..).map_while(widest).collect();
+    let line = |row: &Vec<String>| {
+        let cells = row.iter().zip(&widths).map(|(cell, widest)| cell.clone() + &" ".repeat(widest + 2 - width(cell)));
+        cells.collect::<String>().trim_end().to_owned()
+    };
+    rows.iter().map(line).collect::<Vec<_>>().join("\n")
 }
