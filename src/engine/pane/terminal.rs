@@ -104,8 +104,12 @@ impl Draft {
         }
         self.splitter.feed(bytes, |piece| match piece {
             Piece::Control(b"201~") => self.pasting = false,
-            _ if self.pasting || in_dialog => {}
-            Piece::Control(b"200~") => (self.pasting, self.length) = (true, usize::MAX),
+            _ if in_dialog => {}
+            Piece::Control(b"200~") => self.pasting = true,
+            Piece::Byte(byte) if self.pasting => {
+                self.is_command |= self.length == 0 && matches!(byte, b'/' | b'!');
+                self.length = usize::MAX;
+            }
             // Up recalls an earlier prompt.
             Piece::Control(b"A") if !self.is_command => self.length = usize::MAX,
             Piece::Byte(b'\r') | Piece::Control(b"13u") => {
@@ -169,6 +173,7 @@ mod tests {
             (&["hi\r"], false),
             (&["/mo", "\x1b[A\r"], true),
             (&["\x1b", "a"], false),
+            (&["\x1b[200~/clear\x1b[201~\r"], true),
             (&["\x1b[A", "\x7f"], false),
             (&["\x1b[200~a\r\x1b[201~"], false),
             (&["\x1b[200~a\x1b[201~", "\x1b[99;5u"], true),

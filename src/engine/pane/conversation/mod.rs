@@ -227,7 +227,8 @@ impl Conversation {
         self.type_prompt();
         self.has_been_ready |= self.state.0 == State::Idle && self.state.1.elapsed() > FLICKER;
         let what = self.obstacle(quiet);
-        let is_needed = self.turn.0 != Turn::None || self.next.is_some() || !self.has_been_ready;
+        let is_starting = !self.has_been_ready && self.state.0 != State::Idle;
+        let is_needed = self.turn.0 != Turn::None || self.next.is_some() || is_starting;
         let blocks = is_needed && what.is_some();
         if (&what, blocks) != (&self.reported.0, self.reported.1) {
             self.reported = (what.clone(), blocks);
