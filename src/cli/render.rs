@@ -3,7 +3,6 @@
 use jiff::Timestamp;
 
 use super::output::{BAD, BOLD, DIM, GOOD, NOTABLE, Output, styled, table};
-use crate::engine::pane;
 use crate::model::summary::short_time;
 use crate::model::{FailureClass, Record, Status, text};
 use crate::ops::start::Started;
@@ -43,7 +42,7 @@ pub fn headline(record: &Record) -> String {
 pub fn next_step(record: &Record) -> Option<String> {
     let name = &record.name;
     Some(match (record.status, record.failure_class) {
-        _ if record.request.as_ref().is_some_and(|request| request.id == pane::DIALOG) => {
+        _ if record.request.as_ref().is_some_and(|request| request.is_dialog()) => {
             format!("deal with that in the pane, then depute wait {name}")
         }
         (Status::Blocked, _) => format!("depute approve {name}, or depute deny {name}"),

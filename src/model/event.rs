@@ -150,6 +150,19 @@ pub struct Request {
     pub detail: String,
 }
 
+impl Request {
+    /// The id of a request that stands for a dialog, which only a person at the pane can answer.
+    pub const DIALOG: &str = "dialog";
+
+    pub fn dialog(what: &str) -> Self {
+        Self { id: Self::DIALOG.into(), tool: "pane".into(), kind: ToolKind::Other, detail: what.to_owned() }
+    }
+
+    pub fn is_dialog(&self) -> bool {
+        self.id == Self::DIALOG
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Failure {
     pub class: FailureClass,

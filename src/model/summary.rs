@@ -41,7 +41,10 @@ impl Record {
 
     /// What it is waiting for or doing, or why it failed, on one printable line.
     pub fn doing(&self) -> Option<String> {
-        let request = self.request.as_ref().map(|request| format!("asks for {} {}", request.tool, request.detail));
+        let request = self.request.as_ref().map(|request| match request.is_dialog() {
+            true => format!("its pane shows {}", request.detail),
+            false => format!("asks for {} {}", request.tool, request.detail),
+        });
         let queue = self.queue.as_ref().map(|queue| match queue.position {
             Some(position) => format!("number {position} in the queue: {}", queue.reason),
             None => queue.reason.clone(),

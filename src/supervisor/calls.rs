@@ -4,7 +4,6 @@ use std::time::Instant;
 
 use super::post::{Call, Request, reply};
 use super::{Supervisor, prompts};
-use crate::engine::pane;
 use crate::model::{self, Caps, Delivery, Error, Event, Message, Receipt, Result, Stage};
 
 /// Past this, the child is not reading its messages.
@@ -63,7 +62,7 @@ impl Supervisor {
     }
 
     fn decide(&mut self, allow: bool, reason: Option<String>) -> Result<model::Request> {
-        if let Some(dialog) = self.run.record.request.as_ref().filter(|request| request.id == pane::DIALOG) {
+        if let Some(dialog) = self.run.record.request.as_ref().filter(|request| request.is_dialog()) {
             let error = Error::refused(format!("`{}` is held up by {}", self.run.name(), dialog.detail));
             return Err(error.hint("deal with that in the pane"));
         }

@@ -14,9 +14,9 @@ use super::{Supervisor, client, prompts, queue, sandbox, spend, start};
 use crate::engine::{Command, pane};
 use crate::git::Repo;
 use crate::model::{
-    Caps, Delivery, Error, Event, Failure, FailureClass, Message, Receipt, Result, Status, TurnCause, new_token, text,
+    self, Caps, Delivery, Error, Event, Failure, FailureClass, Message, Receipt, Result, Status, TurnCause, new_token,
+    text,
 };
-use crate::os::detach;
 use crate::store::{RunDir, Store};
 
 /// A supervisor needs a few seconds for a stubborn engine.
@@ -105,7 +105,8 @@ impl Supervisor {
             let Some(pane) = &mut self.pane else { return Err(failed("it has no prompt, and no pane to type one in")) };
             pane.awaits_first_prompt = true;
             let record = &mut self.run.record;
-            record.request = pane.dialog.as_ref().filter(|(_, blocks)| *blocks).map(|(what, _)| pane::request(what));
+            record.request =
+                pane.dialog.as_ref().filter(|(_, blocks)| *blocks).map(|(what, _)| model::Request::dialog(what));
             record.status = if record.request.is_some() { Status::Blocked } else { Status::Running };
             (record.phase, record.activity) = (None, Some("waiting for a prompt".into()));
             self.pump(None, None)?;
@@ -129,8 +130,7 @@ impl Supervisor {
 
     /// Returns true once the run has another turn to take, and false once its pane has closed.
     pub(super) fn rest(&mut self) -> Result<bool> {
-        // `--on-finish` gave the orphans up. The workspace is read afresh, since `collect` may have changed it.
-        detach::adopt_orphans();
+        // The next turn reads the workspace afresh, since `collect` may have changed it by then.
         (self.place, self.run.progress.deadline) = (None, None);
         self.saved = self.run.clone();
         if !self.run.progress.inbox.is_empty() {

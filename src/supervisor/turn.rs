@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 
 use super::spend;
-use crate::engine::{Command, pane};
+use crate::engine::Command;
 use crate::model::{
     Access, Delivery, Event, Failure, FailureClass, Message, Phase, Request, Run, Span, Stage, Status, ToolKind, text,
 };
@@ -130,8 +130,8 @@ impl Turn {
             (Event::Permission(request), _) => self.on_permission(run, request, now),
             (Event::Answered { id }, _) => self.withdraw(run, &id, now),
             (Event::Dialog { what, blocks }, _) => {
-                self.withdraw(run, pane::DIALOG, now);
-                what.iter().filter(|_| blocks).for_each(|what| self.block(run, pane::request(what), now));
+                self.withdraw(run, Request::DIALOG, now);
+                what.iter().filter(|_| blocks).for_each(|what| self.block(run, Request::dialog(what), now));
             }
             _ => {}
         }

@@ -202,6 +202,10 @@ impl Session {
             }
         }
         self.spending.message(message, out);
+        // Until the status line has spoken the cost is unknown, not zero. A cap waits for it instead.
+        if let Some(Event::Usage(spend)) = out.events.last_mut().filter(|_| self.cost == 0.0 && !self.capped) {
+            spend.cost_usd = None;
+        }
     }
 
     /// The file is named for claude's pid, and a wrapper may stand between that and the process that was started.
@@ -289,6 +293,10 @@ impl Reader for Session {
 
     fn owes_a_price(&self) -> bool {
         self.capped && self.unpriced_since.is_some_and(|since| since.elapsed() < LAG)
+    }
+
+    fn restores_a_stopped_prompt(&self) -> bool {
+        true
     }
 
     fn alters(&self, text: &str) -> Option<&'static str> {

@@ -25,7 +25,7 @@ const HOOKS: [(&str, &str); 4] = [
 
 const START_UP_DIALOGS: &[(&str, &str)] = &[
     ("trust this folder", "codex's question whether to trust this folder"),
-    ("need review", "codex's review of new hooks"),
+    ("review hooks", "codex's review of new hooks"),
     ("try new model", "codex's offer of a newer model"),
     ("sign in with", "codex's login"),
     ("session directory", "codex's choice of a directory to resume in"),
@@ -129,7 +129,14 @@ impl Session {
 
     fn tool_end(&mut self, item: &Value, out: &mut Output) {
         let id = string(&item["id"]);
-        let Some((kind, detail)) = self.running.remove(id) else { return };
+        let Some((mut kind, mut detail)) = self.running.remove(id) else { return };
+        if kind == ToolKind::Execute && item["type"] == "FileChange" {
+            // A patch that was written as a shell command has had a second hook, under another id.
+            for (inner, patch) in self.running.extract_if(|_, (kind, _)| *kind == ToolKind::Edit) {
+                out.tool_end(&inner, item["status"] != "failed", "");
+                (kind, detail) = patch;
+            }
+        }
         let ok = item["status"] != "failed" && item["exit_code"].as_i64().is_none_or(|code| code == 0);
         let output = ["aggregated_output", "stderr"].iter().find_map(|key| item[key].as_str()).unwrap_or_default();
         out.tool_end(id, ok, output);

@@ -21,7 +21,7 @@ use self::place::Place;
 use self::ui::{Interface, Policy};
 pub use self::window::show;
 use super::{Command, Connection, Launch, Output, Protocol, claude, codex};
-use crate::model::{Access, Agent, Because, EngineKind, Env, Error, Failure, Request, Result, Split, ToolKind};
+use crate::model::{Access, Agent, Because, EngineKind, Env, Error, Failure, Result, Split};
 use crate::os::files;
 
 /// The hidden subcommand that [`main`] serves.
@@ -78,13 +78,6 @@ pub fn check_place(env: &Env) -> Result<()> {
 
 pub fn has_place(env: &Env) -> bool {
     Place::of(env).is_some()
-}
-
-/// The id of the request that stands for a dialog, which only a person at the pane can answer.
-pub const DIALOG: &str = "dialog";
-
-pub fn request(dialog: &str) -> Request {
-    Request { id: DIALOG.into(), tool: "pane".into(), kind: ToolKind::Other, detail: dialog.to_owned() }
 }
 
 /// Where an interface goes.

@@ -41,6 +41,10 @@ pub trait Reader {
     fn owes_a_price(&self) -> bool {
         false
     }
+    /// Whether a prompt that did not get past its hook goes back into the input box.
+    fn restores_a_stopped_prompt(&self) -> bool {
+        false
+    }
     /// How a paste of this text will arrive changed, if it will.
     fn alters(&self, _: &str) -> Option<&'static str> {
         None

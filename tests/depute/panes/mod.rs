@@ -249,6 +249,20 @@ fn a_read_only_pane_edits_nothing() {
 }
 
 #[test]
+fn a_refused_edit_is_a_denial_and_a_spent_run_refuses_a_typed_prompt() {
+    for engine in ENGINES {
+        let desk = Desk::new();
+        desk.model.script("TASK", [Step::write(desk.root.join("outside"), "x\n")]);
+        let pane = spawn(&desk, engine, &["TASK", "--max-turns", "2"]);
+        assert_eq!(desk.after_turn("a", 1)["failure_class"], "denied", "{engine}");
+        desk.draft(&pane, "ONE MORE");
+        desk.press(&pane, "Enter");
+        desk.shows(&pane, "cannot go on");
+        assert_eq!((desk.model.seen("ONE MORE"), &desk.record("a")["turn"]), (0, &json!(1)));
+    }
+}
+
+#[test]
 fn a_pane_is_refused_where_it_cannot_work() {
     World::new().depute(["spawn", "claude", "TASK", "--pane"]).refused("tmux or herdr");
     let desk = Desk::new();

@@ -59,6 +59,8 @@ pub struct Conversation {
     next: Option<String>,
     /// The person's prompt, which its hook holds back until the supervisor opens a turn for it.
     typed: Option<(HookId, String)>,
+    /// Such prompts that the person took back, which the supervisor will still send.
+    withdrawn: Vec<String>,
     steers: Vec<(String, String)>,
     asks: BTreeMap<HookId, Value>,
     /// The newest of them when the person last pressed a key.
@@ -83,6 +85,7 @@ impl Conversation {
             turn: (Turn::None, Instant::now()),
             next: None,
             typed: None,
+            withdrawn: Vec::new(),
             steers: Vec::new(),
             asks: BTreeMap::new(),
             asked_at_last_key: 0,
@@ -119,9 +122,18 @@ impl Conversation {
             self.set_turn(if argument.is_some() { Turn::Sent } else { Turn::None });
             self.acts.push(Act::Start(argument.as_deref().map(as_plain_text)));
         }
+        let without = |prompt: Option<String>, words: &str| {
+            prompt.map(|prompt| prompt.replacen(words, "", 1)).filter(|rest| !rest.trim().is_empty())
+        };
+        for words in mem::take(&mut self.withdrawn) {
+            prompt = without(prompt, &words);
+            if prompt.is_none() {
+                return self.finish(End::Interrupted { restored: false });
+            }
+        }
         if let Some((hook, typed)) = self.typed.take() {
             // What the supervisor has added to the person's words goes in beside them.
-            prompt = prompt.map(|prompt| prompt.replacen(&typed, "", 1)).filter(|rest| !rest.trim().is_empty());
+            prompt = without(prompt, &typed);
             let added = prompt.take_if(|rest| rest.len() <= LONGEST_STEER);
             self.begin(hook, added.map_or(Value::Null, |rest| context("UserPromptSubmit", &rest)));
         }
@@ -148,6 +160,12 @@ impl Conversation {
     fn refuse_typed(&mut self, reason: &str) {
         if let Some((hook, _)) = self.typed.take() {
             self.acts.push(Act::Answer(hook, json!({"decision": "block", "reason": reason})));
+            self.note_stopped_prompt();
+        }
+    }
+
+    fn note_stopped_prompt(&mut self) {
+        if self.reader.restores_a_stopped_prompt() {
             self.draft.restored();
         }
     }
@@ -201,8 +219,9 @@ impl Conversation {
         if self.asks.remove(&id).is_some() {
             self.out.events.push(Event::Answered { id: id.to_string() });
         }
-        if self.typed.as_ref().is_some_and(|(hook, _)| *hook == id) {
-            self.draft.restored();
+        if let Some((_, words)) = self.typed.take_if(|(hook, _)| *hook == id) {
+            self.withdrawn.push(words);
+            self.note_stopped_prompt();
         }
     }
 

@@ -84,6 +84,16 @@ fn a_typed_prompt_waits_for_its_turn_and_a_message_goes_in_with_a_tools_result()
 }
 
 #[test]
+fn a_typed_prompt_that_was_taken_back_is_not_sent() {
+    let mut rig = Rig::open();
+    rig.submit(1, "mine");
+    rig.0.hook_gone(1);
+    rig.0.command(Command::Prompt("mine".into()));
+    assert_eq!(rig.after_a_second_of(State::Idle), []);
+    assert!(matches!(rig.0.out.events.last(), Some(Event::TurnEnd { failure: Some(_), .. })));
+}
+
+#[test]
 fn a_prompt_is_never_a_command() {
     for (prompt, entered) in [
         ("fix the test", "fix the test"),
