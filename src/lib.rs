@@ -7,6 +7,7 @@ pub mod cli;
 pub mod engine;
 pub mod git;
 pub mod launch;
+pub mod mcp;
 pub mod model;
 pub mod ops;
 pub mod os;

@@ -8,6 +8,7 @@ mod doctor;
 mod follow;
 mod internal;
 mod land;
+mod mcp;
 mod output;
 mod progress;
 mod render;
@@ -97,6 +98,10 @@ enum Command {
     Budget(set_up::Budget),
     /// Let an engine run again before its rate limit resets
     Unpause(set_up::Unpause),
+    /// Register the MCP server and a skill with your agents
+    Install(mcp::Install),
+    /// Serve a lead agent over MCP, on standard input and output
+    Mcp(crate::launch::ServerLimits),
     /// Print the JSON Schema of what --json prints
     Schema(set_up::Schema),
     /// Print a completion script for a shell
@@ -134,6 +139,8 @@ impl Command {
             Self::Profiles => set_up::profiles(context, out),
             Self::Budget(command) => command.run(context, out),
             Self::Unpause(command) => command.run(context, out),
+            Self::Install(command) => command.run(context, out),
+            Self::Mcp(limits) => mcp::serve(&limits, context),
             Self::Schema(command) => command.run(out),
             Self::Completions(command) => command.run(out),
             Self::Demo => demo::run(context, out),
@@ -142,7 +149,7 @@ impl Command {
 
     /// Whether a child may have its supervisor run this. The rest act, unconfined, on more than runs.
     fn is_for_children(&self) -> bool {
-        !matches!(self, Self::Top | Self::Doctor(_) | Self::Demo)
+        !matches!(self, Self::Top | Self::Doctor(_) | Self::Install(_) | Self::Demo)
     }
 }
 

@@ -97,8 +97,7 @@ pub fn for_child(agent: &Agent, caller: &Env) -> Filtered {
 pub fn for_setup(agent: &Agent, caller: &Env) -> Env {
     let mut env = with_overrides(caller, &agent.env);
     let git_settings = env.get("GIT_CONFIG_COUNT").and_then(|count| count.parse::<u16>().ok()).unwrap_or(0);
-    let markers = LEADS.iter().flat_map(|lead| lead.signs.iter().chain(&lead.session).chain(lead.others));
-    for name in markers.chain(REPOSITORY_VARIABLES).filter(|name| !is_passed_on(agent, name)) {
+    for name in markers().chain(REPOSITORY_VARIABLES).filter(|name| !is_passed_on(agent, name)) {
         env.remove(name);
     }
     // A signing key wants a passphrase or a touch that nobody is there to give.
@@ -112,7 +111,16 @@ pub fn for_setup(agent: &Agent, caller: &Env) -> Env {
     env
 }
 
-fn is_secret(name: &str) -> bool {
+fn markers() -> impl Iterator<Item = &'static &'static str> {
+    LEADS.iter().flat_map(|lead| lead.signs.iter().chain(&lead.session).chain(lead.others))
+}
+
+/// Whether an agent sets this variable for the commands that it runs.
+pub fn is_marker(name: &str) -> bool {
+    markers().any(|marker| *marker == name)
+}
+
+pub fn is_secret(name: &str) -> bool {
     let upper = name.to_ascii_uppercase();
     name != TOKEN_VARIABLE && SECRET_ENDINGS.iter().any(|ending| upper.ends_with(ending))
 }

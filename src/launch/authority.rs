@@ -2,10 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use globset::GlobSet;
+use globset::{Glob, GlobSet};
 
+use super::Context;
 use crate::git::Repo;
-use crate::model::{Access, Env, Error, Profile, Record, Result, Run, RunOptions};
+use crate::model::{Access, Because, Env, Error, McpMode, Profile, Record, Result, Run, RunOptions, Spec};
 use crate::store::Store;
 
 #[derive(Clone, Debug, Default)]
@@ -31,16 +32,84 @@ pub struct Parent {
     pub nesting: u32,
 }
 
+// What the user allows a lead over MCP.
+#[derive(clap::Args, Clone, Debug)]
+pub struct ServerLimits {
+    /// The most that a lead's runs may write (default: workspace)
+    #[arg(long, value_name = "ACCESS", ignore_case = true)]
+    pub max_access: Option<Access>,
+    /// A directory where they may write, besides the repository that the server starts in
+    #[arg(long, value_name = "DIR")]
+    pub root: Vec<PathBuf>,
+    /// Offer only the profiles that match
+    #[arg(long, value_name = "GLOB")]
+    pub include_profile: Vec<String>,
+    /// Offer none of the profiles that match
+    #[arg(long, value_name = "GLOB")]
+    pub exclude_profile: Vec<String>,
+}
+
+/// What workspace access in `dir` covers: its repository, with a git directory that may lie elsewhere.
+fn workspace_of(dir: &Path, env: &Env) -> Result<Vec<PathBuf>> {
+    Ok(Repo::discover(dir, env)?.map_or(vec![dir.to_owned()], |repo| vec![repo.top, repo.common_dir]))
+}
+
+/// The first of a caller's own options that lets a run reach past its access.
+pub(super) fn widening(asked: &RunOptions) -> Option<&'static str> {
+    first_asked([
+        ("writable", !asked.writable.is_empty()),
+        ("env", !asked.env.is_empty()),
+        ("args", !asked.args.is_empty()),
+        ("mcp", asked.mcp == Some(McpMode::Inherit)),
+        ("on_finish", asked.on_finish.is_some()),
+    ])
+}
+
+fn first_asked<const N: usize>(options: [(&'static str, bool); N]) -> Option<&'static str> {
+    options.into_iter().find_map(|(key, is_asked)| is_asked.then_some(key))
+}
+
+fn globs(patterns: &[String], flag: &str) -> Result<GlobSet> {
+    let globs: Result<Vec<Glob>, _> = patterns.iter().map(|pattern| Glob::new(pattern)).collect();
+    globs.and_then(GlobSet::new).or_refuse(flag)
+}
+
 impl Authority {
     pub fn of_child(run: &Run, env: &Env) -> Result<Self> {
         let Run { record, spec, .. } = run;
-        let top = Repo::discover(&record.workdir, env)?.map_or(record.workdir.clone(), |repo| repo.top);
         let ancestors = spec.ancestors.iter().chain([&record.name]).cloned().collect();
         Ok(Self {
             max_access: Some(spec.access),
-            roots: spec.options.writable.iter().cloned().chain([top]).collect(),
+            roots: [workspace_of(&record.workdir, env)?, spec.options.writable.clone()].concat(),
             parent: Some(Parent { ancestors, ledgers: spec.ledgers.clone(), nesting: spec.nesting }),
             ..Self::default()
+        })
+    }
+
+    /// The authority of an MCP server that this caller starts. It is never wider than the caller's own.
+    pub fn narrowed(&self, limits: &ServerLimits, context: &Context) -> Result<Self> {
+        let mut roots = self.roots.clone();
+        if self.parent.is_none() {
+            roots = workspace_of(&context.directory(Path::new("."))?, &context.env)?;
+            // Some clients start their servers in the home directory or at `/`, which are nobody's project.
+            let home = context.env.home().and_then(|home| home.canonicalize().ok());
+            if home.is_some_and(|home| home.starts_with(&roots[0])) {
+                roots.clear();
+            }
+        }
+        for root in &limits.root {
+            let root = context.directory(root).map_err(|error| error.within("--root"))?;
+            self.check_writes(&root)?;
+            roots.push(root);
+        }
+        let included = Some(&limits.include_profile).filter(|patterns| !patterns.is_empty());
+        Ok(Self {
+            max_access: [limits.max_access.unwrap_or(Access::Workspace)].into_iter().chain(self.max_access).min(),
+            roots,
+            is_harness: true,
+            included_profiles: included.map(|patterns| globs(patterns, "--include-profile")).transpose()?,
+            excluded_profiles: globs(&limits.exclude_profile, "--exclude-profile")?,
+            parent: self.parent.clone(),
         })
     }
 
@@ -66,22 +135,33 @@ impl Authority {
     pub(super) fn check_asked(&self, asked: &RunOptions) -> Result<()> {
         let Some(limit) = self.limit() else { return Ok(()) };
         let is_child = self.parent.is_some();
-        let widening = [
-            ("writable", !asked.writable.is_empty()),
-            ("env", !asked.env.is_empty()),
-            ("args", !asked.args.is_empty()),
-            ("on_finish", asked.on_finish.is_some()),
+        let others = [
             // Setup sees the secrets that were kept from the child, and a pane is outside its process tree.
             ("setup", is_child && asked.setup.is_some()),
             ("pane", is_child && asked.in_pane()),
             ("worktree", limit == Access::ReadOnly && asked.in_checkout()),
         ];
-        match widening.iter().find(|(_, asked)| *asked) {
-            Some((key, _)) => {
+        match widening(asked).or(first_asked(others)) {
+            Some(key) => {
                 Err(self.beyond(format!("`{key}`")).hint("leave it out, or ask the user to put it in a profile"))
             }
             None => Ok(()),
         }
+    }
+
+    /// Checks all that a run will write, whichever layer of options asked for it.
+    pub(super) fn check_spec(&self, spec: &Spec, asked: &RunOptions, env: &Env) -> Result<()> {
+        if self.limit().is_none() {
+            return Ok(());
+        }
+        if spec.unconfined && (asked.verify.is_some() || asked.setup.is_some()) {
+            return Err(self.beyond("a command that the kernel cannot confine".into()).hint("leave it out"));
+        }
+        // Even a reader's checkout gets a branch in the repository.
+        if spec.access > Access::ReadOnly || spec.options.in_checkout() {
+            workspace_of(&spec.cwd, env)?.iter().try_for_each(|path| self.check_writes(path))?;
+        }
+        Ok(())
     }
 
     pub fn check_access(&self, access: Access, cwd: &Path) -> Result<()> {
@@ -105,6 +185,7 @@ impl Authority {
         }
         let hint = match self.roots.first().filter(|_| limit > Access::ReadOnly) {
             Some(root) => format!("stay within {}", root.display()),
+            None if limit > Access::ReadOnly => "a read-only run, or ask the user for `depute mcp --root DIR`".into(),
             None => "ask for a read-only run".to_owned(),
         };
         Err(self.beyond(format!("writing in {}", path.display())).hint(hint))
@@ -120,7 +201,17 @@ impl Authority {
             return Err(Error::refused(format!("`{name}` was not started by this run")).hint("depute list --mine"));
         }
         // A descendant's directory may be a checkout of its own parent's.
-        if self.parent.is_some() { Ok(()) } else { self.check_access(spec.access, &spec.cwd) }
+        if self.parent.is_some() || self.limit().is_none() {
+            return Ok(());
+        }
+        if let Some(key) = &spec.widened_by {
+            let error = self.beyond(format!("`{name}` was started with `{key}`, so controlling it"));
+            return Err(error.hint("leave it to the user"));
+        }
+        if spec.options.in_checkout() {
+            self.check_writes(&spec.cwd)?;
+        }
+        self.check_access(spec.access, &spec.cwd)
     }
 
     /// Refuses what only the user may do.

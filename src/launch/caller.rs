@@ -1,5 +1,6 @@
 //! The lead agent or the terminal that a command comes from.
 
+use super::profiles::REAL_ENGINES;
 use crate::engine::environment;
 use crate::model::{EngineKind, Env};
 use crate::os::process::{self, Process};
@@ -29,5 +30,16 @@ impl Caller {
         };
         caller.owner = env.get("DEPUTE_OWNER").map_or(caller.owner, String::from);
         caller
+    }
+
+    /// The owner is the one that the same lead's shell commands get.
+    pub(super) fn over_mcp(self, client: &str, conversation: Option<&str>, env: &Env) -> Self {
+        let client = client.to_lowercase();
+        let Some(engine) = REAL_ENGINES.into_iter().find(|engine| client.starts_with(&engine.to_string())) else {
+            return self;
+        };
+        let id = conversation.map(String::from).or_else(|| environment::session_of_lead(engine, env));
+        let named = id.filter(|_| env.get("DEPUTE_OWNER").is_none()).map(|id| format!("{engine}:{id}"));
+        Self { owner: named.unwrap_or(self.owner), engine: Some(engine) }
     }
 }

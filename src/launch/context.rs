@@ -38,6 +38,15 @@ impl Context {
         Self { caller: caller.into(), ..self }
     }
 
+    /// Goes by what an MCP client says of itself, since it may have filtered the environment. A child stays a child.
+    pub fn called_over_mcp(self, client: &str, conversation: Option<&str>) -> Self {
+        if self.authority.parent.is_some() {
+            return self;
+        }
+        let caller = self.caller().clone().over_mcp(client, conversation, &self.env);
+        self.called_by(caller)
+    }
+
     pub fn caller(&self) -> &Caller {
         self.caller.get_or_init(|| Caller::detect(&self.env))
     }

@@ -11,7 +11,7 @@ mod resolve;
 mod reviewer;
 
 pub use agent::{check_account, check_caps};
-pub use authority::{Authority, Parent};
+pub use authority::{Authority, Parent, ServerLimits};
 pub use caller::Caller;
 pub use context::Context;
 pub use names::pick_name;

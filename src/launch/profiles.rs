@@ -48,6 +48,16 @@ pub fn find(context: &Context, typed: &str) -> Result<(String, Profile)> {
     })
 }
 
+/// Refuses a run's profile if it is kept from this caller.
+pub fn check_offered(context: &Context, name: &str) -> Result<()> {
+    if !context.authority.is_harness {
+        return Ok(());
+    }
+    // A profile may have been deleted since the run began. The globs still apply.
+    let profile = all(context)?.remove(name).unwrap_or_else(|| Profile::of(EngineKind::Acp));
+    context.authority.check_profile(name, &profile)
+}
+
 /// The first installed engine that is not this one.
 pub fn other_than(context: &Context, engine: Option<EngineKind>) -> Result<(String, Profile)> {
     let others = REAL_ENGINES.into_iter().filter(|other| Some(*other) != engine);

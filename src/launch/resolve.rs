@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::agent::{agent, check_caps};
 use super::reviewer::{check_can_join, resolve_judge};
-use super::{Context, pick_name, profiles};
+use super::{Context, authority, pick_name, profiles};
 use crate::engine::{self, environment};
 use crate::git::{self, Repo};
 use crate::model::{Access, Agent, Because, Error, Progress, Record, Result, Run, RunOptions, Spec, new_token, text};
@@ -115,12 +115,14 @@ pub(super) fn resolve_narrowed(
         ancestors: parent.map(|parent| parent.ancestors.clone()).unwrap_or_default(),
         nesting: parent.map_or(config.max_depth, |parent| parent.nesting) - 1,
         base: place.base,
+        widened_by: authority::widening(asked).map(String::from),
         access,
         unconfined,
         cwd,
         ledgers,
         options,
     };
+    context.authority.check_spec(&spec, asked, &context.env)?;
     for agent in std::iter::once(&spec.agent).chain(&spec.fallback) {
         let options = RunOptions { access: Some(access), ..spec.options.clone() };
         engine::of(agent.engine).check(agent, &options, access != Access::Full && !unconfined)?;

@@ -63,6 +63,9 @@ pub struct Spec {
     /// The merged options, with paths made absolute. The engine's own are in `agent`.
     pub options: RunOptions,
     pub access: Access,
+    /// An option of the caller's own, not a profile's, that lets it reach past its access.
+    #[serde(default)]
+    pub widened_by: Option<String>,
     /// Set where the kernel could not confine the run at launch, and its access allowed that.
     pub unconfined: bool,
     /// The caller's directory. A run in a checkout works in the same subdirectory of that.

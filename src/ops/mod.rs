@@ -8,6 +8,7 @@ pub mod diff;
 pub mod doctor;
 pub mod excerpt;
 pub mod feed;
+pub mod install;
 pub mod kill;
 pub mod log;
 pub mod profiles;

@@ -37,6 +37,7 @@ pub fn send(context: &Context, name: &str, send: &Send) -> Result<Sent> {
     context.authority.check_control(store, name)?;
     let run = store.get(name)?;
     let name = run.name();
+    launch::profiles::check_offered(context, &run.spec.agent.profile)?;
     if run.record.kind != Kind::Run {
         let error = Error::refused(format!("`{name}` is a group, which has no conversation"));
         return Err(error.hint(format!("send to a member: depute list --group {name}")));
