@@ -6,6 +6,7 @@ use super::call::{Args, Call};
 use super::options;
 use crate::model::{Error, Record, Result};
 use crate::ops;
+use crate::ops::review::{self, Terms};
 
 /// A run that has been given a prompt, and what the reply should say besides.
 pub type Begun = (Record, Value);
@@ -16,6 +17,23 @@ pub fn spawn(call: &Call, mut args: Args) -> Result<Begun> {
     let prompt = prompt.ok_or_else(|| Error::refused("`prompt` is missing").hint("give `prompt` or `file`"))?;
     let started = ops::start::start(context, &profile, &prompt, &options::take(context, args)?)?;
     Ok(begun(started))
+}
+
+pub fn review(call: &Call, mut args: Args) -> Result<Begun> {
+    let context = &call.context;
+    let (profile, session) = (args.optional::<String>("profile")?, args.optional::<String>("session")?);
+    let (request, diff, no_diff) = (args.prompt(context)?, args.optional("diff")?, args.flag("no_diff")?);
+    let terms = Terms { lang: args.optional("lang")?, stages: args.list("stages")?.unwrap_or_default() };
+    let options = options::take(context, args)?;
+    let Some(session) = session else {
+        let asked = review::Review { context: request, diff, no_diff, terms, options };
+        return review::review(context, profile.as_deref().unwrap_or("peer"), &asked).map(begun);
+    };
+    if request.is_some() || diff.is_some() || no_diff {
+        let error = Error::refused("a `session` is judged on its own brief and diff");
+        return Err(error.hint("leave out `prompt`, `diff` and `no_diff`"));
+    }
+    review::judge(context, &session, &review::Judge { profile, terms, options }).map(begun)
 }
 
 fn begun(started: ops::start::Started) -> Begun {

@@ -47,7 +47,7 @@ enum Effect {
 /// The parameters that a tool takes beyond those in its schema.
 enum Unlisted {
     These(&'static [&'static str]),
-    RunOptions,
+    RunOptionsAnd(&'static [&'static str]),
 }
 
 enum Action {
@@ -104,7 +104,7 @@ pub const ALL: &[Tool] = &[
             WAIT,
             PATIENCE,
         ],
-        unlisted: Unlisted::RunOptions,
+        unlisted: Unlisted::RunOptionsAnd(&[]),
         action: Action::Begin { begin: start::spawn, waits: false },
     },
     Tool {
@@ -185,6 +185,23 @@ pub const ALL: &[Tool] = &[
         action: Action::Answer(steer::approve),
     },
     Tool {
+        name: "review",
+        about: "Have another engine review your uncommitted change, or a finished session's work, and return its \
+                verdict and findings. It also takes spawn's caps.",
+        effect: Effect::Consults,
+        listed: &[
+            ("profile", "string", "Default: an engine other than the author"),
+            ("prompt", "string", "What the change is for, and what to look at"),
+            ("session", "string", "Judge this session's work instead"),
+            ("diff", "string", "Include the commits since this ref, or only the range A..B"),
+            ("no_diff", "boolean", "Review only what the prompt names"),
+            ("wait", "boolean", "Default: true"),
+            PATIENCE,
+        ],
+        unlisted: Unlisted::RunOptionsAnd(&["file", "lang", "stages"]),
+        action: Action::Begin { begin: start::review, waits: true },
+    },
+    Tool {
         name: "session_diff",
         about: "What a session changed, as a patch.",
         effect: Effect::Reads,
@@ -230,9 +247,9 @@ pub fn in_tool_words(hint: &str) -> String {
 
 impl Tool {
     pub fn describe(&self) -> rmcp::model::Tool {
-        let (mut properties, mut required) = (Map::new(), Vec::new());
+        let (mut properties, mut required) = (Map::new(), Vec::<&str>::new());
         for (name, kind, about) in self.listed {
-            required.extend(kind.ends_with('*').then_some(name));
+            required.extend(kind.ends_with('*').then_some(*name));
             let kind = kind.trim_end_matches('*');
             let schema = match kind.strip_suffix('s') {
                 Some(item) => json!({"type": "array", "items": {"type": item}}),
@@ -254,11 +271,11 @@ impl Tool {
 
     /// The names of all that it takes.
     pub fn parameters(&self) -> Vec<String> {
-        let unlisted = match self.unlisted {
-            Unlisted::These(names) => names.iter().map(|name| name.to_string()).collect(),
-            Unlisted::RunOptions => RunOptions::keys(),
+        let (unlisted, options) = match self.unlisted {
+            Unlisted::These(names) => (names, Vec::new()),
+            Unlisted::RunOptionsAnd(names) => (names, RunOptions::keys()),
         };
-        self.listed.iter().map(|(name, ..)| name.to_string()).chain(unlisted).collect()
+        self.listed.iter().map(|(name, ..)| name).chain(unlisted).map(|name| name.to_string()).chain(options).collect()
     }
 
     pub fn call(&self, call: &Call, mut args: Args, takes_tasks: bool) -> Result<Reply> {

@@ -117,14 +117,19 @@ pub fn state(context: &Context, record: &Record) -> Value {
 /// A finished run's state, with as much of what it said as fits in `room`.
 pub fn result(context: &Context, record: &Record, mut room: usize) -> Value {
     let mut shown = state(context, record);
-    let mut is_cut = false;
-    let review = record.review.as_ref().map(|review| json!(review));
-    let structured = record.structured_output.as_ref();
-    if let Some(review) = review {
-        shown["review"] = size::within(review, room.min(size::PAYLOAD / 2));
+    if let Some(review) = &record.review {
+        // A reviewer's own answer says the same again.
+        let is_all = review.reviewer.as_ref() == Some(&record.name);
+        let findings: Vec<Value> = review.findings.iter().map(|finding| compact(json!(finding))).collect();
+        let review =
+            json!({"verdict": review.verdict, "gate": review.gate, "summary": review.summary, "findings": findings});
+        shown["review"] = size::within(review, if is_all { room } else { room / 2 });
+        if is_all {
+            return shown;
+        }
         room = room.saturating_sub(size::of(&shown["review"]));
     }
-    let mut answer = record.answer.as_deref();
+    let (mut answer, structured, mut is_cut) = (record.answer.as_deref(), record.structured_output.as_ref(), false);
     // It is whole or left out, since a part of it would not match its schema.
     match structured.map(|structured| (structured, size::of(structured))) {
         Some((structured, size)) if size <= room => {

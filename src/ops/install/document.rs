@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use jsonc_parser::cst::{CstInputValue, CstObject, CstRootNode};
+use jsonc_parser::cst::{CstInputValue, CstNode, CstObject, CstRootNode};
 use serde_json::Value;
 use toml_edit::{DocumentMut, Item, TableLike};
 
@@ -82,7 +82,7 @@ fn edit_json(text: &str, settings: &Settings, remove: bool) -> Result<String> {
             let server = within(&within(&top, table)?, NAME)?;
             for (key, want) in keys {
                 let old = server.get(key);
-                match (want.over(old.as_ref().and_then(|old| old.value()?.to_serde_value())), old) {
+                match (want.over(old.as_ref().and_then(|old| value_of(&old.value()?))), old) {
                     (Some(new), Some(old)) => old.set_value(json_input(new)),
                     (Some(new), None) => drop(server.append(key, json_input(new))),
                     (None, _) => {}
@@ -92,7 +92,7 @@ fn edit_json(text: &str, settings: &Settings, remove: bool) -> Result<String> {
         Settings::Allowed(rule) => {
             let allowed =
                 within(&top, "permissions")?.array_value_or_create("allow").ok_or_else(|| not_a_table("allow"))?;
-            if !allowed.elements().iter().any(|item| item.to_serde_value().is_some_and(|item| item == *rule)) {
+            if !allowed.elements().iter().any(|item| value_of(item).is_some_and(|item| item == *rule)) {
                 allowed.append((*rule).into());
             }
         }
@@ -110,10 +110,14 @@ fn remove_from_json(top: &CstObject, settings: &Settings) -> Option<()> {
         }
         Settings::Allowed(rule) => {
             let allowed = top.object_value("permissions")?.array_value("allow")?.elements();
-            allowed.into_iter().find(|item| item.to_serde_value().is_some_and(|item| item == *rule))?.remove();
+            allowed.into_iter().find(|item| value_of(item).is_some_and(|item| item == *rule))?.remove();
         }
     }
     Some(())
+}
+
+fn value_of(node: &CstNode) -> Option<Value> {
+    jsonc_parser::parse_to_serde_value(&node.to_string(), &Default::default()).ok()
 }
 
 fn json_input(value: Value) -> CstInputValue {

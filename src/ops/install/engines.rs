@@ -55,7 +55,7 @@ pub fn host(context: &Context, engine: EngineKind, program: &str, options: &Inst
                 variables::needed(context)?.into_iter().filter(|name| is_redacted(name) && env.get(name).is_some());
             let passed: Map<String, Value> = secrets.map(|name| (name.clone(), format!("${name}").into())).collect();
             let mut keys = vec![command, args, timeout, ("env", Including(passed.into()))];
-            keys.extend(options.trust.then(|| ("trust", Exactly(json!(true)))));
+            keys.extend(options.trust.then_some(("trust", Exactly(json!(true)))));
             vec![(dir.join("settings.json"), Server("mcpServers", keys))]
         }
     };

@@ -6,6 +6,7 @@
 //! assert_eq!(world.depute(["run", "claude", "TASK"]).ok().text(), "done");
 //! ```
 
+mod client;
 mod command;
 mod engines;
 mod model;
@@ -15,6 +16,7 @@ mod wire;
 mod work;
 mod world;
 
+pub use client::Client;
 pub use command::{Background, Cmd, Finished};
 pub use engines::{ENGINES, engine_program};
 pub use model::{Model, Request};

@@ -1,0 +1,8 @@
+//! The MCP server, through the TypeScript SDK's client and rmcp's.
+
+mod authority;
+mod resources;
+mod sessions;
+mod sizes;
+mod tasks;
+mod work;
