@@ -22,7 +22,7 @@ fn a_lead_reviews_judges_and_lands() {
     world.write("README.md", "Changed.\n");
     let reviewed = client.call("review", json!({"profile": "no", "timeout_seconds": 600}));
     assert_eq!([&reviewed["review"]["gate"], &reviewed["review"]["findings"][0]["issue"]], ["FAIL", "It is wrong."]);
-    assert_eq!(reviewed.to_string().matches("It is wrong.").count(), 1, "{reviewed}");
+    assert!(reviewed["answer"].is_null() && reviewed["structured_output"].is_null(), "{reviewed}");
 
     client.spawn("work", "write a.txt one", json!({"worktree": true, "verify": "! test -e clash"}));
     client.result("work");
