@@ -43,14 +43,15 @@ impl Feed {
     pub fn read(&mut self, context: &Context) -> Result<Update> {
         let store = &context.store;
         let (woken, mut records) = (!self.watch.changed(store).is_empty(), HashMap::new());
-        for (record, revision) in store.records_since(self.revision)? {
-            self.revision = revision;
+        let mut latest = self.revision;
+        for (record, revision) in store.records_since(latest)? {
+            latest = revision;
             records.insert(record.name.clone(), record);
         }
         if woken || !records.is_empty() {
             let live = supervisor::observe_all(store, Filter { unfinished: true, ..Filter::default() })?;
             // Looking at a run whose supervisor has died ends it.
-            let ended = store.records_since(self.revision)?.into_iter().map(|(record, _)| record);
+            let ended = store.records_since(latest)?.into_iter().map(|(record, _)| record);
             records.extend(live.into_iter().chain(ended.filter(Record::is_finished)).map(|it| (it.name.clone(), it)));
         }
         let mut ledgers = Vec::new();
@@ -71,6 +72,7 @@ impl Feed {
             removed.extend(self.known.extract_if(|name| !names.contains(name)));
             self.watch.retain(|name| names.contains(name));
         }
+        self.revision = latest;
         Ok(Update { records: records.into_values().collect(), ledgers, removed })
     }
 

@@ -2,9 +2,9 @@
 
 pub const STYLE: &str = "
 :root { color-scheme: light dark; --ink: #1d2330; --soft: #626b7c; --page: #f6f7f9; --card: #fff; --rule: #e1e4ea;
-  --ok: #17753b; --error: #c0302b; --blocked: #b06d00; --running: #3b6fd4; --queued: #9aa2b1; --gates: #8a63c9 }
+  --ok: #17753b; --error: #c0302b; --blocked: #b06d00; --running: #3b6fd4; --queued: #6c7586; --gates: #8a63c9 }
 @media (prefers-color-scheme: dark) { :root { --ink: #e3e6ec; --soft: #99a1b0; --page: #14171c; --card: #1c2027;
-  --rule: #303642; --ok: #5cc583; --error: #f2827c; --blocked: #e3b04b; --running: #76a2f5; --queued: #767f90;
+  --rule: #303642; --ok: #5cc583; --error: #f2827c; --blocked: #e3b04b; --running: #76a2f5; --queued: #99a1b0;
   --gates: #b597e8 } }
 * { box-sizing: border-box }
 body { margin: 0 auto; padding: 28px 24px; max-width: 1280px; background: var(--page); color: var(--ink);
@@ -25,10 +25,10 @@ dd { margin: 0; font-size: 17px; font-weight: 600 }
 table { width: 100%; border-collapse: collapse } th { font-size: 12px; text-align: left }
 th, td { padding: 4px 16px 4px 0; vertical-align: baseline } tr + tr td { border-top: 1px solid var(--rule) }
 th:last-child, td:last-child { padding-right: 0 }
-.runs td, .tight { white-space: nowrap } .tight { width: 1% } .wide { width: 60%; min-width: 160px }
+th, .runs td, .tight { white-space: nowrap } .tight { width: 1% } .wide { width: 60%; min-width: 160px }
 .axis { display: flex; justify-content: space-between }
 .lane { position: relative; height: 10px } .lane i { position: absolute; height: 100%; min-width: 1px }
-.lane i, .key i { background: var(--tone); border-radius: 2px } i.Queued { opacity: .35 }
+.lane i, .key i { background: var(--tone); border-radius: 2px } i.Queued { opacity: .25 }
 .meter { display: inline-block; width: 64px; height: 6px; margin-right: 8px; background: var(--rule) }
 .key { margin-top: 8px; font-size: 12px } .key i { display: inline-block; width: 9px; height: 9px; margin: 0 5px 0 14px }
 svg { display: block } svg rect { fill: var(--card); stroke: var(--tone); stroke-width: 1.5 }

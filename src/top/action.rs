@@ -1,9 +1,9 @@
 //! What a key can do to a run: whether it applies, what to ask first, and the call to `ops`.
 
 use crate::engine::pane::has_interface;
-use crate::model::{Error, Kind, Record, Request, Result, Status, text};
+use crate::model::{Error, FailureClass, Kind, Record, Request, Result, Status, text};
 use crate::ops::collect::{self, Outcome};
-use crate::ops::{Context, kill, read, send};
+use crate::ops::{Context, kill, read, recover, send};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Verb {
@@ -11,6 +11,7 @@ pub enum Verb {
     Approve(Request),
     Deny(Request, String),
     Kill,
+    Recover,
     Collect,
     Attach { interrupt: bool },
 }
@@ -29,6 +30,7 @@ pub fn offered(record: &Record) -> Vec<(char, &'static str, Verb)> {
         request.clone().map(|request| ('a', "approve", Verb::Approve(request))),
         request.map(|request| ('d', "deny", Verb::Deny(request, String::new()))),
         is_run.then(|| ('s', "send", Verb::Send(String::new()))),
+        (record.failure_class == Some(FailureClass::Lost)).then_some(('r', "recover", Verb::Recover)),
         can_land.then_some(('c', "collect", Verb::Collect)),
         (!record.is_finished()).then_some(('x', "kill", Verb::Kill)),
         (is_run && record.session_id.is_some() && has_interface(record.engine))
@@ -46,6 +48,7 @@ pub fn why_not(key: char, record: &Record) -> Option<String> {
         'o' => "has no conversation yet",
         'c' if record.status != Status::Ok => "has not ended ok",
         'c' => "has no branch: its changes are already in place",
+        'r' => "is not lost",
         'x' => "has finished",
         _ => return None,
     };
@@ -61,6 +64,7 @@ impl Action {
             Verb::Approve(request) => format!("Allow {name} this?\n{} {}", request.tool, request.detail),
             Verb::Deny(..) => format!("Deny {name}'s request. A reason, if any:"),
             Verb::Kill => format!("Kill {name} and all that it started?"),
+            Verb::Recover => format!("Take up {name} where it was lost?"),
             Verb::Collect => format!("Merge {name} into {target}?"),
             Verb::Attach { .. } => format!("Interrupt {name} and open its conversation?"),
         }
@@ -79,6 +83,7 @@ impl Action {
             Verb::Send(_) => "sending to",
             Verb::Approve(_) | Verb::Deny(..) => "answering",
             Verb::Kill => "killing",
+            Verb::Recover => "recovering",
             Verb::Collect => "collecting",
             Verb::Attach { .. } => "attaching to",
         };
@@ -104,6 +109,10 @@ impl Action {
             Verb::Approve(request) => self.decide(context, request, true, ""),
             Verb::Deny(request, reason) => self.decide(context, request, false, reason.trim()),
             Verb::Kill => kill::kill(context, name).map(|record| format!("{name} ended as {}", record.state())),
+            Verb::Recover => {
+                let recoveries = recover::recover(context, std::slice::from_ref(name), false)?;
+                recoveries.into_iter().find_map(|it| it.error).map_or(Ok(format!("{name} is taken up")), Err)
+            }
             Verb::Collect => self.collect(context),
             Verb::Attach { interrupt } => super::terminal::attach(name, *interrupt),
         }

@@ -10,6 +10,7 @@ mod table;
 mod terminal;
 
 use std::collections::HashSet;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -25,7 +26,7 @@ use self::action::{Action, Verb};
 use self::panel::{Page, Tab};
 use self::state::{Command, Mode};
 use self::terminal::Screen;
-use crate::model::{Because, Result};
+use crate::model::{Because, Error, Result};
 use crate::ops::Context;
 use crate::ops::feed::{Feed, Update};
 
@@ -36,6 +37,7 @@ const MINUTE: Duration = Duration::from_secs(60);
 enum Message {
     Input(std::io::Result<Event>),
     Signal(i32),
+    Panicked,
     Update(Result<Update>),
     /// With how long it took to load.
     Page(Page, Duration),
@@ -90,7 +92,10 @@ struct Session<'a> {
 impl Session<'_> {
     fn beside(&self, work: impl FnOnce(&Context, &dyn Fn(Message)) + Send + 'static) {
         let (context, sender) = (self.context.clone(), self.sender.clone());
-        thread::spawn(move || work(&context, &|message| drop(sender.send(message))));
+        let send = move |message| drop(sender.send(message));
+        thread::spawn(move || {
+            catch_unwind(AssertUnwindSafe(|| work(&context, &send))).unwrap_or_else(|_| send(Message::Panicked));
+        });
     }
 
     fn show(&mut self, messages: &Receiver<Message>) -> Result<u8> {
@@ -115,6 +120,7 @@ impl Session<'_> {
             }
             match next {
                 Some(Message::Signal(signal)) => return Ok(128 + signal as u8),
+                Some(Message::Panicked) => return Err(Error::bug("the dashboard has failed; the runs go on")),
                 Some(Message::Input(event)) => {
                     match self.input(event.or_fail("cannot read the terminal")?) {
                         Some(Command::Quit) => return Ok(0),

@@ -5,7 +5,7 @@ use ratatui::widgets::{Block, Borders, Clear, Padding, Paragraph};
 
 use super::action::{self, Action};
 use super::board::STATUSES;
-use super::look::{self, BAD, BOLD, DIM, GOOD, NOTABLE, PLAIN};
+use super::look::{self, ACTIVE, BAD, BOLD, DIM, GOOD, NOTABLE, PLAIN};
 use super::panel::{TABS, Tab};
 use super::state::{Dashboard, Mode};
 use super::table;
@@ -14,7 +14,7 @@ use crate::model::{Record, text};
 /// From this many columns the panel is beside the list, and no longer under it.
 const WIDE: u16 = 140;
 
-const HELP: [(&str, &str); 13] = [
+const HELP: [(&str, &str); 14] = [
     ("↑ ↓ j k g G", "move; in the full panel, scroll"),
     ("← → space", "close or open a tree"),
     ("tab 1 2 3 4", "show the log, answer, diff or findings"),
@@ -24,6 +24,7 @@ const HELP: [(&str, &str); 13] = [
     ("s", "send a message"),
     ("a d", "approve or deny a request"),
     ("x", "kill"),
+    ("r", "recover a lost run"),
     ("o", "attach: open the engine's own interface"),
     ("c", "collect: merge the work into your branch"),
     ("esc", "cancel, or clear the filter"),
@@ -70,24 +71,23 @@ impl Dashboard {
     }
 
     fn draw_body(&mut self, frame: &mut Frame, body: Rect) {
-        let ([list, panel], border) = if self.zoomed {
-            ([Rect::ZERO, body], Borders::TOP)
+        let [list, panel] = if self.zoomed {
+            [Rect::ZERO, body]
         } else if body.width >= WIDE {
-            (Layout::horizontal([Constraint::Fill(3), Constraint::Fill(2)]).spacing(1).areas(body), Borders::LEFT)
+            Layout::horizontal([Constraint::Fill(3), Constraint::Fill(2)]).spacing(1).areas(body)
         } else {
-            let rows = (self.board.rows.len() + 1).min(usize::from(body.height) * 11 / 20) as u16;
-            (Layout::vertical([Constraint::Length(rows), Constraint::Fill(1)]).areas(body), Borders::TOP)
+            let rows = (self.board.rows.len() + 2).min(usize::from(body.height) * 3 / 5) as u16;
+            Layout::vertical([Constraint::Length(rows), Constraint::Fill(1)]).areas(body)
         };
         table::draw(&self.board, &mut self.drawn.first_row, list, frame.buffer_mut());
-        let block = Block::new().borders(border).border_style(DIM).padding(Padding::horizontal(1));
-        let (inner, Some(record)) = (block.inner(panel), self.board.selected()) else { return };
-        frame.render_widget(block, panel);
-
-        let tabs = TABS.into_iter().flat_map(|tab| {
-            [Span::styled(format!("{tab:?}"), if tab == self.tab { BOLD.underlined() } else { DIM }), "  ".into()]
+        let tabs = TABS.map(|tab| {
+            Span::styled(format!(" {tab:?} "), if tab == self.tab { ACTIVE.not_dim().bold().reversed() } else { DIM })
         });
-        let mut heading = summary(record, inner.width.into());
-        heading.push(tabs.collect());
+        let borders = if panel.x > body.x { Borders::TOP | Borders::LEFT } else { Borders::TOP };
+        let mut block = Block::new().borders(borders).border_style(DIM).padding(Padding::horizontal(1));
+        block = block.title(Line::from_iter(tabs));
+        let (inner, Some(record)) = (block.inner(panel), self.board.selected()) else { return };
+        let heading = summary(record, inner.width.into());
         let [top, rest] =
             Layout::vertical([Constraint::Length(heading.len() as u16), Constraint::Fill(1)]).areas(inner);
         frame.render_widget(Text::from(heading), top);
@@ -99,9 +99,10 @@ impl Dashboard {
         let first = self.scroll.unwrap_or(if self.tab == Tab::Log { last } else { 0 }).min(last);
         frame.render_widget(Text::from_iter(lines.iter().skip(first).take(height).cloned()), rest);
         if last > 0 {
-            let place = Line::styled(format!("{}-{} of {}", first + 1, first + height, lines.len()), DIM);
-            frame.render_widget(place.right_aligned(), top.rows().next_back().unwrap_or_default());
+            let place = format!(" {}-{} of {} ", first + 1, first + height, lines.len());
+            block = block.title(Line::from(place).right_aligned());
         }
+        frame.render_widget(block, panel);
         (self.drawn.first_line, self.drawn.panel_width, self.drawn.panel_height) = (first, inner.width.into(), height);
     }
 

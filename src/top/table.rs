@@ -10,6 +10,9 @@ use crate::model::{Kind, Ledger, Record, Status, text};
 
 const TITLES: [&str; 7] = ["NAME", "STATE", "PROFILE", "TIME", "SPEND", "GATES", "ACTIVITY"];
 const PROFILE: usize = 2;
+const ACTIVITY: usize = 6;
+/// Under this many columns a gate has only its initial.
+const NARROW: u16 = 90;
 /// The columns that the activity keeps, at the cost of the profile's.
 const ROOM_FOR_ACTIVITY: usize = 28;
 
@@ -30,7 +33,7 @@ pub fn draw(board: &Board, first: &mut usize, area: Rect, buffer: &mut Buffer) {
         0 => 0,
         width => width.max(TITLES[column].len()) + 2,
     });
-    if widths[..6].iter().sum::<usize>() + ROOM_FOR_ACTIVITY > area.width.into() {
+    if widths[..ACTIVITY].iter().sum::<usize>() + ROOM_FOR_ACTIVITY > area.width.into() {
         widths[PROFILE] = 0;
     }
     for ((y, cells), index) in (area.y..).zip(&lines).zip(*first..) {
@@ -39,6 +42,9 @@ pub fn draw(board: &Board, first: &mut usize, area: Rect, buffer: &mut Buffer) {
             let width = (width as u16).min(area.right().saturating_sub(x));
             if width > 0 {
                 buffer.set_line(x, y, cell, width);
+                if cell.width() > width.into() {
+                    buffer.set_line(x + width - 1, y, &Line::styled("…", cell.style), 1);
+                }
             }
             x += width;
         }
@@ -70,7 +76,7 @@ fn cells(board: &Board, row: &Row, record: &Record, width: u16, now: Timestamp) 
         profile,
         time.into(),
         spend(record, board.ledgers.get(&record.name)),
-        gates(record),
+        gates(record, width),
         activity,
     ]
 }
@@ -106,10 +112,11 @@ fn spend(record: &Record, ledger: Option<&Ledger>) -> Line<'static> {
     }
 }
 
-fn gates(record: &Record) -> Line<'static> {
+fn gates(record: &Record, width: u16) -> Line<'static> {
     let mut spans = Vec::new();
     for (gate, passed) in record.gates() {
         let (sign, style) = passed.map_or(("·", DIM), |passed| if passed { ("✓", GOOD) } else { ("✗", BAD) });
+        let gate = if width < NARROW { &gate[..1] } else { gate };
         spans.push(Span::styled(format!("{}{sign}{gate}", if spans.is_empty() { "" } else { " " }), style));
     }
     spans.into()

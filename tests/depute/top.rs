@@ -80,7 +80,7 @@ fn what_needs_attention_comes_first_and_the_list_follows_the_store() {
     spawn(&desk, "worker", &["--budget-usd", "2"], &format!("usage 100 10 0.25\nrun {}", gate.command()));
     gate.reached();
     desk.in_place("done", &["--share-dir"], "say fine");
-    top.row(&["asker", "! blocked", "asks for"]).row(&["broken", "✗ verify", "✗verify"]);
+    top.row(&["asker", "! blocked", "asks for"]).row(&["broken", "✗ verify", "✗v"]);
     top.row(&["worker", "● running", "$0.25/$2.00", "read -r"]).row(&["done", "✓ ok"]);
     let order = ["asker", "broken", "worker", "done"];
     let screen = top.screen();
@@ -90,7 +90,7 @@ fn what_needs_attention_comes_first_and_the_list_follows_the_store() {
     assert_eq!(listed.as_array().unwrap().iter().map(|record| &record["name"]).collect::<Vec<_>>(), order);
 
     desk.sigkill(desk.record("worker")["supervisor_pid"].as_u64().unwrap());
-    top.row(&["worker", "✗ lost"]);
+    top.row(&["worker", "✗ lost"]).keys(&["j", "r"]).shows("Take up worker").keys(&["y"]).row(&["worker", "✓ ok"]);
     desk.in_place("done", &["--share-dir", "--replace"], "say again");
     top.row(&["done", "say again"]);
     desk.depute(["reap", "done"]).ok();
@@ -155,7 +155,7 @@ fn a_childs_escapes_stay_text_and_no_color_means_none() {
     for (columns, rows) in [("1", "1"), ("12", "4"), ("160", "40")] {
         desk.tmux(&["resize-window", "-t", &top.pane, "-x", columns, "-y", rows]);
     }
-    top.row(&["ACTIVITY", "│"]);
+    top.row(&["ACTIVITY", "Findings"]);
 }
 
 #[test]
