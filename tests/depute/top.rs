@@ -101,11 +101,13 @@ fn what_needs_attention_comes_first_and_the_list_follows_the_store() {
 #[test]
 fn keys_approve_deny_send_and_kill() {
     let desk = Desk::new();
-    spawn(&desk, "a", &["--ask"], "run touch allowed\nshow touch refused\nnext\necho\nnext\nwait 1h");
+    spawn(&desk, "a", &["--ask"], "run touch allowed\nshow touch refused\nnext\necho\nnext\nrun sleep 999");
     let top = Top::open(&desk, "");
     top.shows("a approve").keys(&["a"]).shows("Allow a this?").keys(&["y"]).row(&["asks for", "touch refused"]);
     top.keys(&["d", "not that", "Enter"]).row(&["a", "✓ ok"]).keys(&["2"]).shows("refused: ");
     assert!(desk.dir.join("allowed").exists() && !desk.dir.join("refused").exists());
+
+    top.keys(&["x"]).shows("a has finished");
 
     // Were it taken for keys, this would quit.
     desk.tmux(&["set-buffer", "q", ";", "paste-buffer", "-p", "-d", "-t", &top.pane]);
@@ -114,9 +116,9 @@ fn keys_approve_deny_send_and_kill() {
     top.keys(&["x", "BSpace", "Enter"]);
     assert_eq!(desk.after_turn("a", 2)["answer"], "first line");
 
-    top.keys(&["x"]).shows("a has finished").keys(&["s", "go on", "Enter"]).row(&["a", "● running"]);
+    top.keys(&["s", "go on", "Enter"]).row(&["a", "! blocked", "sleep 999"]);
     top.keys(&["x"]).shows("Kill a and").keys(&["n"]).hides("Kill a and");
-    assert_eq!(desk.record("a")["status"], "running");
+    assert_eq!(desk.record("a")["status"], "blocked");
     top.keys(&["x", "y"]).shows("a ended as killed").keys(&["q"]).shows("exit 0 restored");
 }
 
