@@ -159,6 +159,6 @@ pub fn next_step<'a>(pending: impl IntoIterator<Item = &'a Record>) -> &'static 
     if pending.into_iter().any(|record| record.status == Status::Blocked) {
         "blocked: answer its request with session_approve"
     } else {
-        "still running: call session_wait, and do not spawn it again"
+        "still running: call session_wait for what is pending, and do not spawn it again"
     }
 }

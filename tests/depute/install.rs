@@ -30,6 +30,7 @@ fn it_keeps_the_users_files_as_they_were_typed_and_can_be_undone() {
     write(&gemini, "{\n    // Mine.\n    \"ui\": {\"theme\": \"x\"}\n}\n");
     write(world.home.join(".claude.json"), "{\n  \"mcpServers\": {\n    \"other\": {}\n  }\n}\n");
     write(world.home.join(".config/opencode/opencode.json"), "{\n  \"model\": \"m\" /* Mine. */\n}\n");
+    write(world.home.join(".claude/settings.json"), "{\n  \"model\": \"m\"\n}\n");
     let before = home_state(&world);
 
     let expected = ["update", "create"].repeat(4);
@@ -46,6 +47,7 @@ fn it_keeps_the_users_files_as_they_were_typed_and_can_be_undone() {
     assert!(read(&gemini).contains("// Mine.") && read(&gemini).contains("\"$ANTHROPIC_API_KEY\""));
     world.program("grep").args(["-r", "a-secret-value"]).arg(&world.home).run().exits(1);
 
+    assert_eq!(actions(&world, &["claude", "--trust"]), ["unchanged", "update", "unchanged"]);
     world.depute(["install", "--remove"]).ok();
     assert_eq!(home_state(&world), before);
     assert!(!world.home.join(".claude/skills/depute").exists());

@@ -103,17 +103,23 @@ fn edit_json(text: &str, settings: &Settings, remove: bool) -> Result<String> {
 fn remove_from_json(top: &CstObject, settings: &Settings) -> Option<()> {
     match settings {
         Settings::Server(table, _) => {
-            let servers = top.object_value(table)?;
-            servers.get(NAME)?.remove();
-            let is_bare = servers.to_string().chars().all(|c| c.is_whitespace() || "{}".contains(c));
-            top.get(table).filter(|_| is_bare)?.remove();
+            top.object_value(table)?.get(NAME)?.remove();
+            remove_if_bare(top, table)
         }
         Settings::Allowed(rule) => {
-            let allowed = top.object_value("permissions")?.array_value("allow")?.elements();
+            let permissions = top.object_value("permissions")?;
+            let allowed = permissions.array_value("allow")?.elements();
             allowed.into_iter().find(|item| value_of(item).is_some_and(|item| item == *rule))?.remove();
+            remove_if_bare(&permissions, "allow").and_then(|()| remove_if_bare(top, "permissions"))
         }
     }
-    Some(())
+}
+
+/// Bare is with no member and no comment.
+fn remove_if_bare(object: &CstObject, key: &str) -> Option<()> {
+    let property = object.get(key)?;
+    let text = property.value()?.to_string();
+    text[1..text.len() - 1].trim().is_empty().then(|| property.remove())
 }
 
 fn value_of(node: &CstNode) -> Option<Value> {
