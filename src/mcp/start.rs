@@ -15,7 +15,7 @@ pub fn spawn(call: &Call, mut args: Args) -> Result<Begun> {
     let context = &call.context;
     let (profile, prompt) = (args.required::<String>("profile")?, args.prompt(context)?);
     let prompt = prompt.ok_or_else(|| Error::refused("`prompt` is missing").hint("give `prompt` or `file`"))?;
-    let started = ops::start::start(context, &profile, &prompt, &options::take(context, args)?)?;
+    let started = ops::start::spawn(context, &profile, &prompt, &options::take(context, args)?)?;
     Ok(begun(started))
 }
 
