@@ -3,6 +3,7 @@
 mod agent;
 mod dashboard;
 mod git;
+mod mcp;
 mod peers;
 mod scale;
 mod steering;

@@ -3,8 +3,10 @@
 use std::fs;
 
 use depute::store::Store;
+use serde_json::json;
 
 use crate::agent::{HOLD, STREAM};
+use crate::mcp::Client;
 use crate::table;
 use crate::world::{World, median, settle, timed};
 
@@ -28,29 +30,59 @@ pub fn with_history(runs: usize) -> World {
 }
 
 pub fn history() {
-    table::head("Runs on record", &["Command, ms", "10", "1,000", "10,000", "10,000 / 10"]);
+    table::head("Runs on record", &["Command or MCP tool, ms", "10", "1,000", "10,000", "10,000 / 10"]);
     let worlds = SIZES.map(with_history);
+    for world in &worlds {
+        world.sh("depute run scripted --name edit --worktree 'write new.txt text'
+                  depute run scripted --name best --n 2 'write new.txt text'
+                  printf '[[nodes]]\\nname = \"a\"\\nprofile = \"fake\"\\nprompt = \"answer\"' > ../plan.toml");
+        world.run(&format!("depute spawn fake --name busy --role research {HOLD}"));
+    }
+    let _held = worlds.each_ref().map(World::held);
     let row = |label: &str, time: &dyn Fn(&World) -> f64| {
-        let times = worlds.each_ref().map(|world| median(15, || time(world)));
+        let times = worlds.each_ref().map(time);
         table::row(label, times.into_iter().chain([times[2] / times[0]]));
     };
     for command in [
         "status first",
+        "status busy",
         "result first",
         "log first",
         "wait first",
-        "diff first",
         "kill first",
         "list",
         "list --mine --json",
         "list --json",
         "budget",
+        "profiles",
         "recover",
+        "report first",
+        "diff edit",
+        "conflicts edit",
+        "select best",
         "reap --dry-run",
+        "plan check ../plan.toml",
         "send first --wait answer",
-        "run fake answer",
+        "run fake --name again --replace answer",
+        "collect edit",
     ] {
-        row(&format!("`{command}`"), &|world| world.time(&format!("depute {command}")));
+        row(&format!("`{command}`"), &|world| median(15, || world.time(&format!("depute {command}"))));
+    }
+    for (tool, about, arguments) in [
+        ("session_status", ", finished", json!({"session": "first"})),
+        ("session_status", ", running", json!({"session": "busy"})),
+        ("session_wait", "", json!({"sessions": ["first"]})),
+        ("session_read", "", json!({"session": "first"})),
+        ("session_list", "", json!({})),
+        ("session_diff", "", json!({"session": "edit"})),
+        ("list_profiles", "", json!({})),
+        ("session_send", " and wait", json!({"session": "first", "prompt": "answer", "wait": true})),
+        ("spawn", " and wait", json!({"profile": "fake", "prompt": "answer", "wait": true})),
+    ] {
+        row(&format!("MCP `{tool}`{about}"), &|world| {
+            let mut client = Client::new(world);
+            median(15, || client.time(tool, &arguments))
+        });
     }
 }
 
@@ -72,14 +104,17 @@ pub fn crowd() {
 }
 
 pub fn streams() {
-    table::head("Streams", &["Stream", "Whole run, ms", "MB/s", "Supervisor's peak RSS, MiB"]);
+    table::head("Streams", &["Stream", "Whole run, ms", "MB/s", "Supervisor's peak RSS, MiB", "MCP tail, ms"]);
     for (label, bytes) in [("1 MB", 1e6), ("1 GB", 1e9)] {
         let world = World::new(8);
         // The verify command holds the supervisor until its memory has been read.
         let mut launch = world.command(&format!("depute spawn fake --name big {STREAM}{bytes} --verify"));
         launch.arg(format!("exec fake-task {HOLD}"));
         let (time, _held) = timed(|| (launch.output().unwrap(), world.held()));
-        table::row(label, [time, bytes / 1e3 / time, world.sum("status", "VmHWM:") / 1024.0]);
+        let memory = world.sum("status", "VmHWM:") / 1024.0;
+        let mut client = Client::new(&world);
+        let tail = median(5, || client.time("session_read", &json!({"session": "big", "raw": true})));
+        table::row(label, [time, bytes / 1e3 / time, memory, tail]);
     }
 }
 
