@@ -20,6 +20,8 @@ pub const USUAL_TAIL: usize = 200;
 const AROUND_A_LINE: usize = 8;
 /// A tail shows the start of a long line. A cursor reads all of it.
 const LINE_OF_A_TAIL: usize = 2000;
+/// How many bytes from the end a tail looks first.
+const FIRST_WINDOW: u64 = 64 << 10;
 
 /// Which file is read.
 #[derive(Clone, Copy, PartialEq)]
@@ -88,21 +90,30 @@ pub struct Page {
 impl Page {
     /// The last `count` lines, or as many as fit, and where they end.
     pub fn tail(context: &Context, record: &Record, source: Source, count: usize) -> Result<(Self, u64)> {
-        let mut page = Self::default();
+        let file = source.file(context, record);
+        let (length, mut window) = (file.metadata().map_or(0, |file| file.len()), FIRST_WINDOW);
         let size = |line: &str| size::head(line, usize::MAX).1 + AROUND_A_LINE;
-        let end = log::lines_from(&source.file(context, record), 0, &mut |line| {
-            if let Some(line) = source.render(line) {
-                let kept = text::head(&line, LINE_OF_A_TAIL);
-                let line = if kept.len() < line.len() { format!("{kept}…") } else { line };
-                page.used += size(&line);
-                page.lines.push_back(line);
+        loop {
+            let (mut page, mut is_full) = (Self::default(), false);
+            let end = log::lines_from(&file, length.saturating_sub(window), &mut |line| {
+                if let Some(line) = source.render(line) {
+                    let kept = text::head(&line, LINE_OF_A_TAIL);
+                    let line = if kept.len() < line.len() { format!("{kept}…") } else { line };
+                    page.used += size(&line);
+                    page.lines.push_back(line);
+                }
+                while page.lines.len() > count || page.used > size::PAYLOAD {
+                    page.used -= page.lines.pop_front().map_or(0, |line| size(&line));
+                    is_full = true;
+                }
+                ControlFlow::Continue(())
+            })?;
+            // A full page has let go of its first line, which the window may have cut.
+            if is_full || window >= length {
+                return Ok((page, end.continue_value().unwrap_or_default()));
             }
-            while page.lines.len() > count || page.used > size::PAYLOAD {
-                page.used -= page.lines.pop_front().map_or(0, |line| size(&line));
-            }
-            ControlFlow::Continue(())
-        })?;
-        Ok((page, end.continue_value().unwrap_or_default()))
+            window *= 4;
+        }
     }
 
     /// Adds the lines after the cursor, and moves it. Says whether it stopped because the page is full.

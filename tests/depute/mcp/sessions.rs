@@ -148,6 +148,17 @@ fn a_cursor_goes_on_where_a_read_stopped() {
 }
 
 #[test]
+fn a_tail_reaches_back_over_long_lines_and_cuts_none() {
+    let world = World::with_repo();
+    world.in_place("long", &[], "say Done.");
+    let lines: Vec<String> = (0..40).map(|number| format!("{number}:{}\n", "x".repeat(50_000))).collect();
+    std::fs::write(world.state.join("runs/long/turns/1/turns.jsonl"), lines.concat()).unwrap();
+    let page = world.mcp(&[]).call("session_read", json!({"session": "long", "raw": true, "tail": 6}));
+    let starts: Vec<&str> = page["lines"].as_array().unwrap().iter().map(|it| &it.as_str().unwrap()[..3]).collect();
+    assert_eq!(starts, ["34:", "35:", "36:", "37:", "38:", "39:"]);
+}
+
+#[test]
 fn modes_and_overlays_read_as_hyprpilots_callers_pass_them() {
     let world = World::with_repo();
     let client = world.mcp(&[]);
