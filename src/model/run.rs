@@ -103,6 +103,7 @@ impl Run {
         options.budget_usd = caps.budget_usd.or(options.budget_usd);
         options.max_tokens = caps.max_tokens.or(options.max_tokens);
         options.max_turns = caps.max_turns.or(options.max_turns);
+        self.spec.capped_in_dollars |= caps.budget_usd.is_some();
         self.record.limits = Limits::of(&self.spec);
     }
 

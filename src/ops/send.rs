@@ -100,7 +100,6 @@ pub(super) fn resume(context: &Context, name: &str, message: Option<Message>, ca
     let dir = context.store.dir(name);
     supervisor::revive(&context.store, name, &context.env, |run| {
         run.set_caps(caps);
-        run.spec.capped_in_dollars |= caps.budget_usd.is_some();
         run.progress.used = Used::default();
         let is_lost = run.record.failure_class == Some(crate::model::FailureClass::Lost);
         let has_news = message.is_some() || !run.progress.inbox.is_empty();
@@ -136,14 +135,7 @@ pub(super) fn check_can_resume(context: &Context, run: &Run) -> Result<()> {
         let error = Error::refused(format!("`{}` cannot continue the conversation of `{name}`", run.record.profile));
         return Err(error.hint("start a new run, and tell it what has been done"));
     }
-    if let Some(reason) = supervisor::exhausted(run) {
-        let hint = format!("raise the cap: depute send {name} with --budget-usd, --max-tokens or --max-turns");
-        return Err(Error::refused(format!("`{name}` cannot go on: {reason}")).hint(hint));
-    }
-    if let Some(reason) = context.store.emptied(&run.spec.ledgers)? {
-        let hint = format!("raise it: depute send {name} with --tree-budget-usd or --tree-max-tokens");
-        return Err(Error::refused(reason).hint(hint));
-    }
+    supervisor::check_can_spend(&context.store, run)?;
     if !run.spec.options.in_checkout() && !run.spec.cwd.is_dir() {
         return Err(Error::refused(format!("{} no longer exists", run.spec.cwd.display())).hint("start a new run"));
     }

@@ -37,7 +37,6 @@ impl Supervisor {
             return Err(error.hint(format!("depute status {}", self.run.name())));
         }
         self.run.set_caps(caps);
-        self.run.spec.capped_in_dollars |= caps.budget_usd.is_some();
         self.check_ledgers();
         let mut delivery = Delivery::Queued;
         if let Some(message) = &message {

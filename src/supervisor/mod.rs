@@ -41,8 +41,7 @@ pub use finish::finish;
 pub use life::supervise;
 pub use observe::{observe, observe_all, settle};
 pub use pane::{await_release, close_pane};
-pub use spend::exhausted;
-pub use start::{SUBCOMMAND, check_room, revive, start, start_for_attach};
+pub use start::{SUBCOMMAND, check_can_spend, check_room, revive, start, start_for_attach};
 
 use crate::git::Workspace;
 use crate::model::{Env, Failure, Run};

@@ -10,7 +10,7 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use super::post::{Request, reply};
-use super::{Supervisor, client, prompts, queue, sandbox, spend, start};
+use super::{Supervisor, client, prompts, queue, sandbox, start};
 use crate::engine::{Command, pane};
 use crate::git::Repo;
 use crate::model::{
@@ -171,11 +171,7 @@ impl Supervisor {
         self.run = queue::change(store, || {
             let mut run = store.get(name)?;
             run.set_caps(caps);
-            run.spec.capped_in_dollars |= caps.budget_usd.is_some();
-            if let Some(reason) = spend::exhausted(&run).or(store.emptied(&run.spec.ledgers)?) {
-                let hint = format!("raise the cap: depute send {name} with --budget-usd, --max-tokens or --max-turns");
-                return Err(Error::refused(format!("`{name}` cannot go on: {reason}")).hint(hint));
-            }
+            start::check_can_spend(store, &run)?;
             start::reopen(store, &mut run, |run| {
                 prompts::accept(run, dir, message)?;
                 prompts::open_turn(run, dir, TurnCause::Message, "", true)

@@ -8,7 +8,7 @@ use std::process::Command;
 
 use jiff::Timestamp;
 
-use super::{observe, out_dir, prompts, queue};
+use super::{observe, out_dir, prompts, queue, spend};
 use crate::model::{
     Because, Env, Error, Failure, FailureClass, Kind, Phase, Queue, Record, Result, Run, Status, new_token, text,
 };
@@ -85,6 +85,18 @@ pub fn revive(
     let Some((run, claim, dispatch)) = revived else { return Ok(None) };
     queue::announce(store, &dispatch);
     launch(store, run, claim, &dispatch, env).map(Some)
+}
+
+/// Refuses another turn to a run that has reached a cap of its own or of a ledger.
+pub fn check_can_spend(store: &Store, run: &Run) -> Result<()> {
+    let (reason, caps) = match (spend::exhausted(run), store.emptied(&run.spec.ledgers)?) {
+        (Some(reason), _) => (reason, "--budget-usd, --max-tokens or --max-turns"),
+        (None, Some(reason)) => (reason, "--tree-budget-usd or --tree-max-tokens"),
+        (None, None) => return Ok(()),
+    };
+    let name = run.name();
+    let error = Error::refused(format!("`{name}` cannot go on: {reason}"));
+    Err(error.hint(format!("raise the cap: depute send {name} with {caps}")))
 }
 
 /// Makes a finished run unfinished, within the caller's transaction.
