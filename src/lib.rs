@@ -6,6 +6,7 @@
 pub mod cli;
 pub mod engine;
 pub mod git;
+pub mod group;
 pub mod launch;
 pub mod mcp;
 pub mod model;

@@ -81,7 +81,8 @@ impl Show {
     pub fn status(self, context: &Context, out: &Output) -> Result<u8> {
         let mut record = read::record(context, &self.name, self.turn)?;
         record.cut_answer(self.max_chars);
-        out.show(&record, || render::status(&record));
+        let members = if out.json { String::new() } else { super::group::members(context, &record)? };
+        out.show(&record, || render::status(&record) + &members);
         Ok(record.status.exit_code())
     }
 

@@ -9,7 +9,7 @@ use super::output::Output;
 use super::{Cli, current_dir, own_env};
 use crate::engine::{pane, scripted};
 use crate::launch::{Authority, Caller};
-use crate::model::Result;
+use crate::model::{Kind, Result};
 use crate::ops::Context;
 use crate::os::detach;
 use crate::store::Store;
@@ -36,7 +36,10 @@ fn supervise(store: Store, name: &str) -> Result<()> {
     detach::close_inherited();
     let post = Post::inherit()?;
     let run = store.get(name)?;
-    supervisor::supervise(store, run, post, own_env())
+    match run.record.kind {
+        Kind::Run => supervisor::supervise(store, run, post, own_env()),
+        _ => crate::group::coordinate(store, run, post, own_env()),
+    }
 }
 
 fn as_child(state: &OsString, name: &str, cli: Cli, out: &Output) -> Result<u8> {

@@ -6,10 +6,12 @@ mod demo;
 mod diff;
 mod doctor;
 mod follow;
+mod group;
 mod internal;
 mod land;
 mod mcp;
 mod output;
+mod plan;
 mod progress;
 mod render;
 mod review;
@@ -50,6 +52,11 @@ enum Command {
     Spawn(Box<start::Task>),
     /// Have another engine review your change
     Review(Box<review::Review>),
+    /// Run or check a graph of runs from a file
+    #[command(subcommand)]
+    Plan(plan::Plan),
+    /// Have a task split into tracks, worked in parallel, merged and verified
+    Autopilot(Box<group::Autopilot>),
 
     /// List runs
     List(follow::List),
@@ -83,6 +90,8 @@ enum Command {
     Diff(diff::Diff),
     /// Have another engine review a finished run's work
     Judge(Box<review::Judge>),
+    /// Rank the attempts of a best-of-N, and store the winner
+    Select(group::Select),
     /// Check whether runs would merge, with your branch and with each other
     Conflicts(land::Conflicts),
     /// Land runs' work on your branch
@@ -118,6 +127,9 @@ impl Command {
             Self::Spawn(task) => task.spawn(context, out),
             Self::Review(command) => command.run(context, out),
             Self::Judge(command) => command.run(context, out),
+            Self::Plan(command) => command.run(context, out),
+            Self::Autopilot(command) => command.run(context, out),
+            Self::Select(command) => command.run(context, out),
             Self::List(command) => command.run(context, out),
             Self::Status(command) => command.status(context, out),
             Self::Wait(command) => command.run(context, out),

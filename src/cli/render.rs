@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use super::output::{BAD, BOLD, DIM, GOOD, NOTABLE, Output, styled, table};
 use crate::model::summary::short_time;
-use crate::model::{FailureClass, Record, Status, text};
+use crate::model::{FailureClass, Kind, Record, Status, text};
 use crate::ops::start::Started;
 
 pub fn state(record: &Record) -> String {
@@ -48,6 +48,7 @@ pub fn next_step(record: &Record) -> Option<String> {
         (Status::Blocked, _) => format!("depute approve {name}, or depute deny {name}"),
         (Status::Queued | Status::Running, _) => format!("depute wait {name}"),
         (_, Some(FailureClass::Lost)) => "depute recover".to_owned(),
+        _ if record.kind != Kind::Run => return super::group::next_step(record),
         (_, Some(FailureClass::Auth)) => "depute doctor".to_owned(),
         (_, Some(FailureClass::Budget)) => format!("depute send {name} with a higher cap"),
         (_, Some(FailureClass::Killed)) => return None,
@@ -74,6 +75,7 @@ pub fn launch_summary(out: &Output, Started { record, spec, withheld }: &Started
     let model = record.model.as_ref().map_or(String::new(), |model| format!(" ({model})"));
     let place =
         record.branch.as_ref().map_or(record.workdir.display().to_string(), |branch| format!("a checkout on {branch}"));
+    let place = if record.kind != Kind::Run && options.in_checkout() { "a checkout each".to_owned() } else { place };
     let limits = [
         options.timeout().map(|span| format!("{span} a turn")),
         options.stall().map(|span| format!("{span} of silence")),
@@ -85,6 +87,7 @@ pub fn launch_summary(out: &Output, Started { record, spec, withheld }: &Started
         (!spec.is_capped()).then(|| "no spend cap".to_owned()),
     ];
     let lines = [
+        (!record.members.is_empty()).then(|| ("members", text::some_of(&record.members, 6))),
         Some(("access", format!("{}, in {place}", spec.access))),
         Some(("limits", limits.into_iter().flatten().collect::<Vec<_>>().join(", "))),
         Some(("billed to", spec.agent.account.billing.clone())),

@@ -9,6 +9,7 @@ mod names;
 pub mod profiles;
 mod resolve;
 mod reviewer;
+mod upstream;
 
 pub use agent::{check_account, check_caps};
 pub use authority::{Authority, Parent, ServerLimits};
@@ -17,3 +18,4 @@ pub use context::Context;
 pub use names::pick_name;
 pub use resolve::{LONGEST_PROMPT, check_can_launch, check_prompt, merged_options, resolve, resolve_agent};
 pub use reviewer::{NOT_FOR_REVIEWS, check_can_join, judge_profile, resolve_judge, resolve_reviewer};
+pub use upstream::{resolve_task, take_upstream_base};

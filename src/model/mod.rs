@@ -5,6 +5,7 @@ mod env;
 mod error;
 mod event;
 mod ledger;
+mod node;
 mod options;
 mod record;
 mod review;
@@ -12,6 +13,7 @@ mod run;
 mod span;
 mod spec;
 pub mod summary;
+pub mod template;
 pub mod text;
 
 pub use config::{Config, EngineSettings, Price, Profile};
@@ -19,6 +21,7 @@ pub use env::Env;
 pub use error::{Because, Error, ErrorKind, Result};
 pub use event::{Event, Failure, LogLine, Request, Spend, ToolKind, TurnCause};
 pub use ledger::{Charge, Ledger, Pause, ROUNDING};
+pub use node::{Job, Node};
 pub use options::{Access, McpMode, Role, RunOptions, Split, Tier, check_name};
 pub use record::{
     Changes, Delivery, FailureClass, Kind, Limits, Phase, Queue, Receipt, Record, Status, Usage, Verify, VerifyStatus,

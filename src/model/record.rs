@@ -163,6 +163,18 @@ impl Record {
         (self.status, self.failure_class, self.reason, self.finished_at) = (Status::Queued, None, None, None);
     }
 
+    /// Makes a group's spend that of its members.
+    pub fn add_up(&mut self, members: &[Record]) {
+        self.usage = Usage::default();
+        members.iter().for_each(|member| self.usage += member.usage);
+        self.responses = members.iter().map(|member| member.responses).sum();
+        self.cost_usd = members.iter().filter_map(|member| member.cost_usd).reduce(|sum, cost| sum + cost);
+        let is_unpriced = |member: &Record| member.cost_usd.is_none() && member.usage.total_tokens > 0;
+        if self.cost_usd.is_some() && members.iter().any(is_unpriced) {
+            self.warn("the cost leaves out the members whose cost is unknown");
+        }
+    }
+
     /// Keeps at most `max_chars` of the answer.
     pub fn cut_answer(&mut self, max_chars: usize) {
         if let Some(answer) = &mut self.answer {

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Limits, Record, Review, Spec, TurnCause};
+use super::{Job, Limits, Node, Record, Review, Spec, TurnCause};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Run {
@@ -37,6 +37,9 @@ pub struct Progress {
     pub deadline: Option<Timestamp>,
     /// The end of a back-off.
     pub not_before: Option<Timestamp>,
+    pub node: Node,
+    /// Only a group has one.
+    pub job: Option<Box<Job>>,
     /// Whether the finished run's supervisor stayed on, with its engine's interface open. The lock says if it still is.
     pub kept: bool,
 }

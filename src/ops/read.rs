@@ -51,6 +51,16 @@ pub fn list(context: &Context, selection: &Selection) -> Result<Vec<Record>> {
     supervisor::observe_all(&context.store, filter)
 }
 
+/// A group's members in its own order, and then the runs that were started within it.
+pub fn parts(context: &Context, group: &Record) -> Result<Vec<Record>> {
+    let mut parts = supervisor::observe_all(&context.store, Filter { group: Some(&group.name), ..Filter::default() })?;
+    let places: std::collections::HashMap<&String, usize> = group.members.iter().zip(0..).collect();
+    parts.retain(|member| places.contains_key(&member.name));
+    parts.sort_by_key(|member| places[&member.name]);
+    parts.extend(context.store.started_within(&group.name)?);
+    Ok(parts)
+}
+
 pub fn pauses(context: &Context) -> Result<Vec<Pause>> {
     context.store.pauses()
 }

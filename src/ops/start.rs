@@ -1,7 +1,10 @@
 //! Starting a run.
 
+use std::collections::BTreeSet;
+
 use super::{Context, reap};
 use crate::engine::environment;
+use crate::group::{Roster, best_of};
 use crate::model::{Record, Result, Run, RunOptions, Spec};
 use crate::{git, launch, supervisor};
 
@@ -14,7 +17,11 @@ pub struct Started {
 
 /// Returns once the run is on record and its supervisor is up.
 pub fn start(context: &Context, profile: &str, prompt: &str, options: &RunOptions) -> Result<Started> {
-    let run = launch::resolve(context, profile, options, prompt)?;
+    if let Some(roster) = best_of::resolve(context, profile, options, prompt)? {
+        launch::check_prompt(prompt)?;
+        return start_group(context, roster);
+    }
+    let run = launch::resolve_task(context, profile, options, prompt)?;
     // In a pane, the first prompt can be typed.
     if !(prompt.is_empty() && run.spec.options.in_pane()) {
         launch::check_prompt(prompt)?;
@@ -33,6 +40,23 @@ pub fn start_resolved(context: &Context, run: Run, prompt: &str) -> Result<Start
     start_by(context, run, |run| {
         Ok(supervisor::start(&context.store, vec![(run, prompt.to_owned())], &context.env)?.remove(0))
     })
+}
+
+/// Starts a new group. Its summary speaks for every member's engine.
+pub(super) fn start_group(context: &Context, roster: Roster) -> Result<Started> {
+    let agents: Vec<_> = roster.members.iter().map(|(member, _)| member.spec.agent.clone()).collect();
+    let mut started = start_by(context, roster.group.clone(), |_| {
+        let replaced = roster.members.iter().map(|(member, _)| make_room(context, member));
+        let replaced = replaced.collect::<Result<Vec<_>>>()?.concat();
+        let mut record = roster.start(context)?;
+        record.warnings.extend(replaced);
+        Ok(record)
+    })?;
+    let billed: BTreeSet<&str> = agents.iter().map(|agent| agent.account.billing.as_str()).collect();
+    started.spec.agent.account.billing = Vec::from_iter(billed).join("; ");
+    let withheld = agents.iter().flat_map(|agent| environment::for_child(agent, &context.env).withheld);
+    started.withheld = withheld.collect::<BTreeSet<_>>().into_iter().collect();
+    Ok(started)
 }
 
 /// All that goes with starting a run, around `start` itself.

@@ -59,10 +59,38 @@ impl RunDir {
     pub fn take_lock(&self) -> Result<File> {
         let _ = fs::remove_file(self.lock());
         let lock = File::create_new(self.lock()).and_then(|lock| lock.lock().map(|()| lock));
+        let _ = fs::remove_file(self.holder().0);
         lock.or_fail(format_args!("cannot lock {}", self.lock().display()))
     }
 
+    /// The directory of the group that holds this member, by a link that is there until it gets a supervisor.
+    pub fn holder(&self) -> Self {
+        Self(self.0.join("holder"))
+    }
+
+    pub fn is_held(&self) -> bool {
+        self.holder().0.is_symlink()
+    }
+
+    pub fn hand_to(&self, group: &str) -> Result<()> {
+        let _ = fs::remove_file(self.holder().0);
+        let linked = std::os::unix::fs::symlink(Path::new("..").join(group), self.holder().0);
+        linked.or_fail(format_args!("cannot write in {}", self.0.display()))
+    }
+
+    /// Removes the files that say that the run is finished.
+    pub fn withdraw_result(&self, turn: u32) {
+        for stale in [self.turn(turn).done(), self.result()] {
+            let _ = fs::remove_file(stale);
+        }
+    }
+
     pub fn is_supervised(&self) -> bool {
+        // In this order, since a member takes its own lock before it lets go of its holder.
+        self.holder().is_locked() || self.is_locked()
+    }
+
+    fn is_locked(&self) -> bool {
         match File::open(self.lock()) {
             Ok(lock) => matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock | TryLockError::Error(_))),
             // Any other error says nothing of the supervisor, and a run must never be taken for lost on a guess.

@@ -106,6 +106,21 @@ impl Store {
         self.query("SELECT name FROM runs", [], |row| row.get(0))
     }
 
+    /// The runs that a group or its members started, such as judges.
+    pub fn started_within(&self, group: &str) -> Result<Vec<Record>> {
+        let sql = "SELECT record FROM runs WHERE member_of IS NOT ?1
+                   AND parent IN (SELECT name || '' FROM runs WHERE member_of = ?1 UNION SELECT ?1) ORDER BY id";
+        self.query(sql, [group], |row| from_json(row, 0))
+    }
+
+    /// Makes a group's spend that of its members and of what was started within it.
+    pub fn add_up(&self, group: &mut Record) -> Result<()> {
+        let mut runs = self.records(Filter { group: Some(&group.name), ..Filter::default() })?;
+        runs.extend(self.started_within(&group.name)?);
+        group.add_up(&runs);
+        Ok(())
+    }
+
     /// The unfinished runs that write in a caller's directory, with that directory.
     pub fn writers(&self) -> Result<Vec<(String, PathBuf)>> {
         let sql = "SELECT name, writes_in FROM runs WHERE NOT finished AND writes_in IS NOT NULL";

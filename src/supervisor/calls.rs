@@ -12,7 +12,7 @@ const MOST_WAITING_MESSAGES: usize = 100;
 impl Supervisor {
     pub(super) fn serve(&mut self, Call { request, mut caller }: Call) {
         match request {
-            Request::Watch { .. } => {}
+            Request::Watch { .. } | Request::For { .. } => {}
             Request::Wake => self.check_ledgers(),
             Request::Stop(failure) => drop(self.stop.get_or_insert(failure)),
             // With no answer, the sender waits for the end and then revives the run.

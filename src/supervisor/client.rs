@@ -17,9 +17,15 @@ use crate::store::{RunDir, Store};
 
 /// Sends a request, and returns the stream that any answer comes on.
 pub fn tell(dir: &RunDir, request: &Request) -> io::Result<UnixStream> {
-    let stream = socket::connect(&dir.socket())?;
-    socket::write_line(&stream, request)?;
-    Ok(stream)
+    let send = |dir: &RunDir, request: &Request| {
+        let stream = socket::connect(&dir.socket())?;
+        socket::write_line(&stream, request).map(|()| stream)
+    };
+    if !dir.is_held() {
+        return send(dir, request);
+    }
+    let member = dir.path().file_name().unwrap_or_default().to_string_lossy().into_owned();
+    send(&dir.holder(), &Request::For { member, request: request.clone().into() }).or_else(|_| send(dir, request))
 }
 
 /// None if the supervisor ended before it answered.
@@ -50,10 +56,7 @@ impl Watch {
 
     pub fn add(&mut self, store: &Store, name: &str) {
         if self.runs.len() == 200 {
-            // Each run takes a descriptor, and the soft limit can be as low as 256.
-            let limit = rustix::process::getrlimit(Resource::Nofile);
-            let current = Some(limit.maximum.unwrap_or(10_240).min(65_536)).max(limit.current);
-            let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current, ..limit });
+            allow_many_streams();
         }
         if !self.runs.contains_key(name) {
             self.runs.insert(name.to_owned(), connect(store, name, self.events, Duration::from_millis(1)));
@@ -107,6 +110,13 @@ impl Watch {
         }
         changed
     }
+}
+
+/// Each takes a descriptor, and the soft limit can be as low as 256.
+pub fn allow_many_streams() {
+    let limit = rustix::process::getrlimit(Resource::Nofile);
+    let current = Some(limit.maximum.unwrap_or(10_240).min(65_536)).max(limit.current);
+    let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current, ..limit });
 }
 
 fn connect(store: &Store, name: &str, events: bool, pause: Duration) -> Line {

@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use jiff::Timestamp;
 
 use super::{out_dir, queue, sandbox, verdict};
-use crate::model::{Because, Env, Event, Failure, LogLine, Record, Result, Run, text};
+use crate::model::{Because, Env, Event, Failure, Kind, LogLine, Record, Result, Run, text};
 use crate::os::process::TOKEN_VARIABLE;
 use crate::os::{detach, files, socket};
 use crate::store::{Dispatch, Store};
@@ -21,6 +21,9 @@ pub fn finish(store: &Store, run: &mut Run, failure: Option<&Failure>, env: Opti
 pub(super) fn record(store: &Store, run: &mut Run, failure: Option<&Failure>) -> Result<Dispatch> {
     let (dir, at) = (store.dir(run.name()), Timestamp::now());
     run.record.finish(failure, at);
+    if run.record.kind != Kind::Run {
+        store.add_up(&mut run.record)?;
+    }
     if !run.progress.inbox.is_empty() {
         let messages = text::count(run.progress.inbox.len(), "message");
         run.record.warn(format!("{messages} did not reach the child, and will go with the next `depute send`"));

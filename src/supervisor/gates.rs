@@ -61,6 +61,7 @@ impl Supervisor {
             failure: Failure::new(FailureClass::Schema, format!("the answer does not match the schema: {problems}")),
             fix: Some(prompts::schema_fixup(schema, &problems)),
         })?);
+        self.complete_report();
         Ok(Some(FailureClass::Schema))
     }
 

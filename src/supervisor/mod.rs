@@ -9,6 +9,7 @@ pub mod client;
 mod converse;
 mod finish;
 mod gates;
+pub mod held;
 mod judge;
 mod life;
 mod link;
@@ -30,6 +31,7 @@ pub mod structured;
 #[cfg(test)]
 mod tests;
 mod turn;
+mod upstream;
 mod verdict;
 
 use std::collections::HashMap;

@@ -3,8 +3,8 @@
 use std::fs;
 use std::time::Duration;
 
-use super::{finish, nesting};
-use crate::model::{Failure, FailureClass, Phase, Record, Result, Run, Status, check_name};
+use super::{finish, held, nesting};
+use crate::model::{Failure, FailureClass, Kind, Phase, Record, Result, Run, Status, check_name};
 use crate::os::{files, process};
 use crate::store::{Dispatch, Filter, Store, load_answer};
 
@@ -43,6 +43,9 @@ fn refresh(store: &Store, mut record: Record, queue: &mut Option<Dispatch>) -> R
         return Ok(finished);
     }
     record.supervisor_pid = dir.supervisor_pid();
+    if record.kind != Kind::Run {
+        return held::show_members(store, record);
+    }
     if record.status == Status::Queued {
         let queue = match queue {
             Some(queue) => queue,

@@ -37,6 +37,11 @@ pub enum Request {
         allow: bool,
         reason: Option<String>,
     },
+    /// A request for a member that has no supervisor yet. Its coordinator gets it.
+    For {
+        member: String,
+        request: Box<Request>,
+    },
     /// A depute command that the run's child typed. See `nesting`.
     Relay {
         arguments: Vec<String>,

@@ -32,7 +32,8 @@ impl Supervisor {
         self.await_runs(&upstream, |record| match record.status {
             Status::Ok => Ok(()),
             _ => Err(Failure::new(FailureClass::Dependency, format!("`{}` ended as {}", record.name, record.state()))),
-        })
+        })?;
+        self.take_from_upstream()
     }
 
     /// Waits until all of these runs have finished, and shows each to `finished` as it does.

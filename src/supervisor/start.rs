@@ -8,7 +8,7 @@ use std::process::Command;
 
 use jiff::Timestamp;
 
-use super::{observe, out_dir, prompts, queue, spend};
+use super::{held, observe, out_dir, prompts, queue, spend};
 use crate::model::{
     Because, Env, Error, Failure, FailureClass, Kind, Phase, Queue, Record, Result, Run, Status, new_token, text,
 };
@@ -20,9 +20,10 @@ use crate::store::{Dispatch, RunDir, Store, overlap};
 pub const SUBCOMMAND: &str = "__supervise";
 
 /// A run's lock and socket. They are taken before the run is recorded, so it is never seen without them.
-struct Claim(File, UnixListener);
+pub(super) struct Claim(File, UnixListener);
 
-/// Records every run, each with its prompt, or none. Returns once their supervisors are running.
+/// Records every run, each with its prompt, or none. Returns once their supervisors are running. A group's member
+/// gets none until its coordinator releases it, and is not among the records.
 pub fn start(store: &Store, runs: Vec<(Run, String)>, env: &Env) -> Result<Vec<Record>> {
     start_furnished(store, runs, env, |_| Ok(()))
 }
@@ -48,11 +49,13 @@ pub(super) fn start_furnished(
             if run.spec.ledgers.contains(&run.record.name) {
                 store.set_ledger(run.name(), options.tree_budget_usd, options.tree_max_tokens)?;
             }
-            line_up(store, &mut run)?;
-            let claim = claim(store, &run)?;
+            let claim = match run.record.group {
+                Some(_) => held::hold(store, &mut run).map(|()| None)?,
+                None => Some(line_up(store, &mut run).and_then(|()| claim(store, &run))?),
+            };
             store.insert(&run)?;
             store.charge(&run, 0, None)?;
-            claimed.push((run, claim));
+            claimed.extend(claim.map(|claim| (run, claim)));
         }
         Ok((claimed, store.dispatch()?))
     });
@@ -107,10 +110,7 @@ pub(super) fn reopen(store: &Store, run: &mut Run, change: impl FnOnce(&mut Run)
     (run.progress.not_before, run.progress.kept) = (None, false);
     line_up(store, run)?;
     store.save(run)?;
-    let dir = store.dir(run.name());
-    for stale in [dir.turn(run.record.turn).done(), dir.result()] {
-        let _ = fs::remove_file(stale);
-    }
+    store.dir(run.name()).withdraw_result(run.record.turn);
     Ok(())
 }
 
@@ -176,7 +176,7 @@ fn check_sole_writer(store: &Store, run: &Run) -> Result<()> {
     Err(Error::refused(format!("`{other}` is already writing in {}", run.spec.cwd.display())).hint(hint))
 }
 
-fn line_up(store: &Store, run: &mut Run) -> Result<()> {
+pub(super) fn line_up(store: &Store, run: &mut Run) -> Result<()> {
     check_sole_writer(store, run)?;
     out_dir::clear(run)?;
     let after = &run.spec.options.after;
@@ -193,7 +193,7 @@ fn line_up(store: &Store, run: &mut Run) -> Result<()> {
     Ok(())
 }
 
-fn claim(store: &Store, run: &Run) -> Result<Claim> {
+pub(super) fn claim(store: &Store, run: &Run) -> Result<Claim> {
     let dir = store.dir(run.name());
     let listener = listen(&dir.socket())?;
     Ok(Claim(dir.take_lock()?, listener))
@@ -214,7 +214,7 @@ fn spawn(store: &Store, name: &str, Claim(lock, listener): &Claim, env: &Env) ->
     detach::spawn(command, lock).or_fail("cannot start a supervisor")
 }
 
-fn launch(store: &Store, mut run: Run, claim: Claim, dispatch: &Dispatch, env: &Env) -> Result<Record> {
+pub(super) fn launch(store: &Store, mut run: Run, claim: Claim, dispatch: &Dispatch, env: &Env) -> Result<Record> {
     let dir = store.dir(run.name());
     if let Err(error) = spawn(store, run.name(), &claim, env) {
         super::finish(store, &mut run, Some(&Failure::new(FailureClass::Lost, &error.message)), None)?;
