@@ -13,13 +13,19 @@ use crate::model::{Kind, Result};
 use crate::ops::Context;
 use crate::os::detach;
 use crate::store::Store;
-use crate::supervisor::{self, nesting, post::Post};
+use crate::supervisor::launcher::{shim, stand_in};
+use crate::supervisor::{self, guard, nesting, post::Post};
 
 /// None if the arguments are a user's.
 pub(super) fn run(arguments: &[OsString]) -> Option<ExitCode> {
     match (arguments.get(1)?.to_str()?, &arguments[2..]) {
         (scripted::SUBCOMMAND, _) => Some(scripted::serve()),
         (pane::SUBCOMMAND, rest) => Some(Output { json: false }.exit(pane::main(rest, &own_env()).map(|()| 0))),
+        (shim::SUBCOMMAND, []) => Some(Output { json: false }.exit(shim::main(&own_env()).map(|()| 0))),
+        (stand_in::SUBCOMMAND, [order, argv @ ..]) => {
+            Some(Output { json: false }.exit(stand_in::main(order.to_str()?, argv, &own_env())))
+        }
+        (guard::SUBCOMMAND, [token]) => token.to_str().map(guard::main).map(|()| ExitCode::SUCCESS),
         (supervisor::SUBCOMMAND, [state, name]) => {
             Some(Output { json: false }.exit(supervise(Store::at(state), name.to_str()?).map(|()| 0)))
         }

@@ -4,21 +4,27 @@ use std::collections::BTreeMap;
 
 use super::{Context, profiles};
 use crate::engine::{self, Reports, environment};
-use crate::model::{Agent, Env, Error, Price, Profile, Result, RunOptions};
+use crate::model::{Agent, EngineKind, Env, Error, Price, Profile, Result, RunOptions};
 use crate::os::files;
 
 pub(super) fn agent(context: &Context, name: &str, profile: &Profile, options: &RunOptions) -> Result<Agent> {
     let (kind, engine) = (profile.engine, engine::of(profile.engine));
     let settings = context.config()?.engines.get(&kind);
     let env = environment::with_overrides(&context.env, &options.env);
-    let mut command = profiles::command(profile)?;
-    let typed = command.first().cloned().unwrap_or_default();
-    let program =
-        files::find_program(&typed, &env, &context.cwd).and_then(|path| path.into_os_string().into_string().ok());
-    command[0] = program.ok_or_else(|| {
-        Error::refused(format!("the profile `{name}` needs `{typed}`, which is not installed or not on PATH"))
-            .hint("depute doctor")
-    })?;
+    let locate = |mut command: Vec<String>| -> Result<Vec<String>> {
+        let Some(typed) = command.first_mut() else { return Ok(command) };
+        let program = files::find_program(typed, &env, &context.cwd);
+        *typed = program.and_then(|path| path.into_os_string().into_string().ok()).ok_or_else(|| {
+            Error::refused(format!("the profile `{name}` needs `{typed}`, which is not installed or not on PATH"))
+                .hint("depute doctor")
+        })?;
+        Ok(command)
+    };
+    let (command, launcher) = (locate(profiles::command(profile)?)?, locate(profile.launcher.clone())?);
+    if kind == EngineKind::Opencode && !launcher.is_empty() {
+        let error = "opencode reports spend and asks for permission on a loopback port, which no launcher carries";
+        return Err(Error::refused(error).hint(format!("another engine, or no `launcher` in the profile `{name}`")));
+    }
     let by_tier = options.tier.map(|tier| {
         let model = settings.and_then(|settings| settings.tiers.get(&tier)).map(String::as_str).or(engine.tier(tier));
         model.map(String::from).ok_or_else(|| {
@@ -30,7 +36,7 @@ pub(super) fn agent(context: &Context, name: &str, profile: &Profile, options: &
         profile: name.to_owned(),
         engine: kind,
         command,
-        launcher: profile.launcher.clone(),
+        launcher,
         model: options.model.clone().map(Ok).or(by_tier).transpose()?,
         effort: options.effort.clone(),
         args: options.args.clone(),

@@ -6,12 +6,11 @@ use std::time::{Duration, Instant};
 use rustix::process::Signal;
 
 use super::link::Link;
+use super::tools::Tools;
 use super::turn::{Ending, Turn};
 use super::{Place, Supervisor};
-use crate::engine::environment::engine_of_process;
 use crate::model::{Error, Event, Failure, FailureClass, Phase, Result, Stage, text};
-use crate::os::process::{self, Process};
-use crate::os::{files, wait};
+use crate::os::{files, process, wait};
 
 /// How long an engine has to end a cancelled turn, and then to save its conversation and exit.
 const CANCEL_GRACE: Duration = Duration::from_secs(1);
@@ -24,6 +23,7 @@ impl Supervisor {
         if let Some(failure) = self.or_stop(begun)? {
             return Ok(Ending::Failed(failure));
         }
+        self.await_node();
         let mut ending = self.await_ending();
         if ending == Ending::Answered {
             // From here a crash costs nothing: `recover` goes straight to the gates.
@@ -94,6 +94,7 @@ impl Supervisor {
         let mut link = Link::start(&self.run, sandbox, &self.dir.turn(self.run.record.turn), showing)?;
         link.write();
         self.children.insert(link.pid, None);
+        self.jobs.extend(link.job.take().map(|job| (link.pid, job)));
         self.link = Some(link);
         if is_shown {
             self.note_pane_opened();
@@ -101,8 +102,25 @@ impl Supervisor {
         Ok(())
     }
 
+    /// Waits until a launcher has started the engine, and ends the turn if it does not.
+    fn await_node(&mut self) {
+        let Some(pid) = self.link.as_ref().map(|link| link.pid).filter(|pid| self.jobs.contains_key(pid)) else {
+            return;
+        };
+        let failure = match self.await_job(pid, true) {
+            Ok(started) => self.exit_of(pid).map(|exit| match self.on_engine_exit(exit) {
+                failure if started => failure,
+                failure => Failure::new(FailureClass::EngineError, failure.reason).permanent(),
+            }),
+            Err(failure) => Some(failure),
+        };
+        let Some(turn) = &mut self.turn else { return };
+        turn.restart_clock(Instant::now());
+        failure.into_iter().for_each(|failure| turn.fail(&mut self.run, failure));
+    }
+
     fn await_ending(&mut self) -> Ending {
-        let (mut limit, mut work) = (None, Work::default());
+        let (mut limit, mut tools) = (None, Tools::default());
         while let Some(turn) = &self.turn {
             if let Some(ending) = turn.ending() {
                 return ending.clone();
@@ -110,7 +128,7 @@ impl Supervisor {
             // A quiet tool is looked at four times before it counts as stalled.
             let stall = self.run.spec.options.stall().filter(|_| turn.runs_a_tool());
             let look_at =
-                stall.map(|stall| turn.silent_since().max(work.seen.unwrap_or(turn.silent_since())) + stall.0 / 4);
+                stall.map(|stall| turn.silent_since().max(tools.seen.unwrap_or(turn.silent_since())) + stall.0 / 4);
             let (wakes_at, times_out_at) = (turn.wakes_at(&self.run), turn.times_out_at(&self.run));
             if limit.replace(times_out_at) != Some(times_out_at) {
                 self.show_ends_by(times_out_at);
@@ -120,9 +138,10 @@ impl Supervisor {
             let exit = self.link.as_ref().and_then(|link| self.exit_of(link.pid));
             let crash = exit.map(|exit| self.on_engine_exit(exit));
             let now = Instant::now();
-            let is_working = look_at.is_some_and(|at| at <= now) && work.has_moved(&self.tool_processes(), now);
+            let is_working = look_at.is_some_and(|at| at <= now) && self.tools_have_worked(&mut tools, now);
+            let is_working_there = self.job_has_worked();
             let Some(turn) = &mut self.turn else { break };
-            if is_working {
+            if is_working || (is_working_there && turn.runs_a_tool()) {
                 turn.on_activity(now);
             }
             stopped.into_iter().for_each(|failure| turn.fail(&mut self.run, failure));
@@ -132,18 +151,13 @@ impl Supervisor {
         Ending::Failed(super::pump::own_failure(Error::bug("there is no turn")))
     }
 
-    fn tool_processes(&self) -> Vec<Process> {
-        let mut processes = self.descendants();
+    fn tools_have_worked(&self, tools: &mut Tools, now: Instant) -> bool {
+        let processes = self.descendants();
         let engine = self.link.as_ref().map(|link| link.pid);
         // In a pane the engine has a session of its own, below the bridge.
         let shown = processes.iter().find(|process| self.pane.is_some() && Some(process.parent) == engine);
         let session = shown.map(|process| process.session).or(engine);
-        let is_engine = |process: &Process| {
-            Some(process.pid) == engine
-                || Some(process.session) == session && engine_of_process(&process.name, &process.arguments()).is_some()
-        };
-        processes.retain(|process| !is_engine(process));
-        processes
+        tools.have_worked(processes, engine, session, now)
     }
 
     /// Takes in the engine's last output, and says why it ended.
@@ -157,8 +171,10 @@ impl Supervisor {
     }
 
     fn release_engine(&mut self) -> (Option<Failure>, String) {
+        let launcher = self.link.as_ref().map(|link| link.pid).and_then(|pid| self.end_job(pid));
         self.sweep();
-        let last = self.link.as_mut().map(Link::exited).unwrap_or_default();
+        let (cause, stderr) = self.link.as_mut().map(Link::exited).unwrap_or_default();
+        let last = (cause.or(launcher.map(|reason| Failure::new(FailureClass::Crash, reason))), stderr);
         self.take_events();
         self.link.take().map(|link| self.children.remove(&link.pid));
         self.answer_sender(false);
@@ -182,7 +198,7 @@ impl Supervisor {
         self.release_engine().0
     }
 
-    fn linger(&mut self, pid: u32, most: Duration, still: impl Fn(&Self) -> bool) {
+    pub(super) fn linger(&mut self, pid: u32, most: Duration, still: impl Fn(&Self) -> bool) {
         let until = Instant::now() + most;
         while self.exit_of(pid).is_none() && still(self) && Instant::now() < until {
             self.tick(None, Some(until));
@@ -199,21 +215,5 @@ impl Supervisor {
         files::write_durable(&file, answer.as_bytes())?;
         (self.run.record.answer, self.run.record.answer_file) = (Some(answer), Some(file));
         Ok(())
-    }
-}
-
-/// What a running tool's processes had done when they were last looked at.
-#[derive(Default)]
-struct Work {
-    done: Vec<(u32, u64, u64)>,
-    seen: Option<Instant>,
-}
-
-impl Work {
-    fn has_moved(&mut self, processes: &[Process], now: Instant) -> bool {
-        let mut done: Vec<_> = processes.iter().map(|it| (it.pid, it.cpu_ms, it.bytes_written())).collect();
-        done.sort_unstable();
-        self.seen = Some(now);
-        std::mem::replace(&mut self.done, done) != self.done
     }
 }

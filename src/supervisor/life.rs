@@ -42,6 +42,7 @@ pub fn supervise(store: Store, run: Run, post: Post, env: Env) -> Result<()> {
         pane: None,
         turn: None,
         children: HashMap::new(),
+        jobs: HashMap::new(),
         relays: Vec::new(),
     };
     if supervisor.run.record.is_finished() {

@@ -6,12 +6,12 @@ use std::io::{self, BufWriter, ErrorKind, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
-use std::process::Stdio;
 use std::sync::{Arc, Mutex};
 
 use rustix::buffer::spare_capacity;
 use rustix::event::{PollFd, PollFlags};
 
+use super::launcher::Job;
 use super::sandbox::Sandbox;
 use crate::engine::{self, Command, Launch, Output, Protocol, pane};
 use crate::model::{Because, Event, Failure, McpMode, Result, Run};
@@ -24,6 +24,7 @@ const CHUNK: usize = 64 << 10;
 
 pub(super) struct Link {
     pub pid: u32,
+    pub job: Option<Job>,
     /// What the engine said when it became ready: whether it is resumable, and steerable.
     pub ready: Option<(bool, bool)>,
     /// Whether it has a prompt that it has not finished with.
@@ -81,11 +82,10 @@ impl Link {
             None => engine::of(spec.agent.engine).connect(launch),
         }?;
         let logs = Logs::of(turn)?;
-        let mut command = sandbox.engine(&connection.argv, &connection.env)?;
-        let child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
-        let mut child = child.or_fail(&cannot)?;
+        let (mut child, job) = sandbox.engine(&connection.argv, &connection.env)?;
         let mut link = Self {
             pid: child.id(),
+            job,
             ready: None,
             busy: false,
             protocol: connection.protocol,

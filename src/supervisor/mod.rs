@@ -9,8 +9,10 @@ pub mod client;
 mod converse;
 mod finish;
 mod gates;
+pub mod guard;
 pub mod held;
 mod judge;
+pub mod launcher;
 mod life;
 mod link;
 pub mod nesting;
@@ -30,6 +32,7 @@ mod start;
 pub mod structured;
 #[cfg(test)]
 mod tests;
+mod tools;
 mod turn;
 mod upstream;
 mod verdict;
@@ -74,6 +77,8 @@ struct Supervisor {
     turn: Option<turn::Turn>,
     /// The processes that are waited for, and how they ended once they have.
     children: HashMap<u32, Option<ExitStatus>>,
+    /// Those of them that stand in for a command on another machine.
+    jobs: HashMap<u32, launcher::Job>,
     relays: Vec<nesting::Relay>,
 }
 

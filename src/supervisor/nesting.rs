@@ -15,9 +15,10 @@ use std::process::Command;
 use rustix::event::{PollFd, PollFlags};
 use rustix::process::Signal;
 
+use super::launcher::shim;
 use super::post::{Request, reply};
 use super::{Supervisor, client, queue};
-use crate::model::{Because, Result};
+use crate::model::{Because, Error, Result};
 use crate::os::process::{self, Process};
 use crate::os::{detach, files, socket, wait};
 use crate::store::Store;
@@ -26,22 +27,36 @@ use crate::store::Store;
 pub const SUBCOMMAND: &str = "__as-child";
 
 /// The state directory and the run that a process supervises.
-fn supervised_by(process: &Process) -> Option<(PathBuf, String)> {
-    let [_, subcommand, state, name] = <[OsString; 4]>::try_from(process.arguments()).ok()?;
-    (subcommand == super::SUBCOMMAND).then_some((state.into(), name.into_string().ok()?))
+fn supervised_by(arguments: &[OsString]) -> Option<(PathBuf, String)> {
+    let [_, subcommand, state, name] = arguments else { return None };
+    (subcommand == super::SUBCOMMAND).then_some((state.into(), name.to_str()?.to_owned()))
 }
 
-pub(super) fn is_supervisor(process: &Process) -> bool {
-    supervised_by(process).is_some()
+/// Whether these are the arguments of a launcher, or of its shim.
+fn leads_to_a_node(arguments: &[OsString]) -> bool {
+    arguments.last().is_some_and(|last| last == shim::SUBCOMMAND)
+}
+
+/// What a sweep leaves alone: another run's supervisor, and a launcher, which if killed could not clear its node.
+pub(super) fn ends_by_itself(process: &Process) -> bool {
+    let arguments = process.arguments();
+    supervised_by(&arguments).is_some() || leads_to_a_node(&arguments)
 }
 
 pub fn supervises(process: &Process, name: &str) -> bool {
-    supervised_by(process).is_some_and(|(_, run)| run == name)
+    supervised_by(&process.arguments()).is_some_and(|(_, run)| run == name)
 }
 
 /// If this process belongs to a run, has that run's supervisor carry out the command, and returns its exit code.
 pub fn relay_if_child(arguments: impl FnOnce() -> Vec<String>) -> Option<Result<u8>> {
-    let (state, name) = process::ancestors().find_map(|process| supervised_by(&process))?;
+    let (mut lineage, mut on_a_node) = (process::ancestors().map(|process| process.arguments()), false);
+    let Some((state, name)) = lineage.find_map(|arguments| {
+        on_a_node |= leads_to_a_node(&arguments);
+        supervised_by(&arguments)
+    }) else {
+        let refusal = || Error::refused("a child on another machine cannot use depute").hint("do the work yourself");
+        return on_a_node.then(|| Err(refusal()));
+    };
     let relay = || -> std::io::Result<Result<u8>> {
         let request = Request::Relay { arguments: arguments(), cwd: std::env::current_dir()? };
         let stream = client::tell(&Store::at(state).dir(&name), &request)?;

@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::Duration;
 
-use super::{finish, held, nesting};
+use super::{finish, held, launcher, nesting};
 use crate::model::{Failure, FailureClass, Kind, Phase, Record, Result, Run, Status, check_name};
 use crate::os::{files, process};
 use crate::store::{Dispatch, Filter, Store, load_answer};
@@ -46,7 +46,8 @@ fn refresh(store: &Store, mut record: Record, queue: &mut Option<Dispatch>) -> R
     if record.kind != Kind::Run {
         return held::show_members(store, record);
     }
-    if record.status == Status::Queued {
+    // A run that is queued in some phase has its slot, and waits for its launcher.
+    if record.status == Status::Queued && record.phase.is_none() {
         let queue = match queue {
             Some(queue) => queue,
             None => queue.insert(store.queue()?),
@@ -55,7 +56,7 @@ fn refresh(store: &Store, mut record: Record, queue: &mut Option<Dispatch>) -> R
         if queue.holders.contains(&record.name) {
             (record.status, record.phase, record.queue) = (Status::Running, Some(Phase::Starting), None);
         }
-    } else {
+    } else if record.status != Status::Queued {
         let written = [dir.turn(record.turn).stream(), dir.events()].map(|log| fs::metadata(log)?.modified());
         let latest = written.into_iter().flatten().max();
         record.activity_s = latest.map(|time| time.elapsed().unwrap_or_default().as_secs());
@@ -71,8 +72,8 @@ pub fn settle(store: &Store, seen: Run, cause: Option<Failure>) -> Result<Record
     }
     // A revived run has a new token, so however late this comes it cannot touch the new processes.
     let token = &seen.spec.token;
-    process::sweep(Duration::from_millis(500), || {
-        process::trees(|process| process.has_token(token), nesting::is_supervisor)
+    process::sweep(launcher::grace(&seen.spec.agent, Duration::from_millis(500)), || {
+        process::trees(|process| process.has_token(token), nesting::ends_by_itself)
     });
     let (run, dispatch) = store.write(|| {
         let mut run = store.get(seen.name())?;

@@ -10,7 +10,9 @@ use super::client::Watch;
 use super::sandbox::{self, Sandbox};
 use super::{Place, Supervisor, observe, queue};
 use crate::git::{Site, Workspace};
-use crate::model::{Access, Changes, Failure, FailureClass, Phase, Queue, Record, Result, Span, Stage, Status, text};
+use crate::model::{
+    Access, Changes, Failure, FailureClass, Phase, Queue, Record, Result, Span, Stage, Status, VerifyStatus, text,
+};
 use crate::os::confine::Confinement;
 use crate::os::process::{self, TOKEN_VARIABLE};
 use crate::os::{files, wait};
@@ -169,16 +171,26 @@ impl Supervisor {
     ) -> Result<Option<ExitStatus>, Failure> {
         let Some(Place { sandbox, .. }) = &self.place else { return Ok(None) };
         let child = sandbox.shell(script, if which == Script::Setup { &sandbox.setup_env } else { &sandbox.env }, log);
-        let pid = self.or_stop(child)?.id();
+        let (child, job) = self.or_stop(child)?;
+        let pid = child.id();
         self.children.insert(pid, None);
+        self.jobs.extend(job.map(|job| (pid, job)));
+        let mut waited = self.await_job(pid, false).map(drop);
         self.run.record.activity = Some(text::one_line(script, 100));
         let until = limit.map(|span| Instant::now() + span.0);
         self.show_ends_by(until);
-        let mut waited = Ok(());
         while waited.is_ok() && self.exit_of(pid).is_none() && until.is_none_or(|until| Instant::now() < until) {
             waited = self.pump(None, until);
         }
-        let exit = self.children.remove(&pid).flatten();
+        let exit = self.exit_of(pid);
+        if let Some(reason) = self.end_job(pid).filter(|_| exit.is_some()) {
+            let class = if which == Script::Setup { FailureClass::Dependency } else { FailureClass::Verify };
+            if let Some(verify) = self.run.record.verify.as_mut().filter(|_| which == Script::Verify) {
+                verify.status = VerifyStatus::Error;
+            }
+            waited = waited.and(Err(Failure::new(class, reason)));
+        }
+        self.children.remove(&pid);
         self.run.record.activity = None;
         // A server that --setup has started is for the child, and lasts until the engine stops.
         if which == Script::Verify || exit.is_none() {

@@ -53,8 +53,10 @@ impl Supervisor {
         let (mut fds, again) = watch.map(Watch::sleep_on).unwrap_or_default();
         fds.extend(self.link.iter().flat_map(|link| link.sleep_on()));
         fds.extend(self.relays.iter().filter_map(|relay| relay.sleep_on()));
+        fds.extend(self.jobs.values().filter_map(|job| job.sleep_on()));
         let calls = self.post.wait(fds, wait::earliest([until, again, has_news.then(Instant::now)]));
         self.reap();
+        self.jobs.values_mut().for_each(|job| job.read());
         if let Some(read) = self.link.as_mut().map(|link| link.read())
             && self.or_stop(read) == Ok(true)
             && let Some(turn) = &mut self.turn
@@ -79,7 +81,7 @@ impl Supervisor {
     }
 
     pub(super) fn descendants(&self) -> Vec<Process> {
-        process::descendants(&self.run.spec.token, nesting::is_supervisor)
+        process::descendants(&self.run.spec.token, nesting::ends_by_itself)
     }
 
     /// Ends every process that the run has started, but for the supervisors of other runs.

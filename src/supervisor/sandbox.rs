@@ -3,14 +3,16 @@
 
 use std::fs::DirBuilder;
 use std::os::unix::fs::DirBuilderExt;
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, ExitStatus, Stdio};
+use std::process::{Child, ExitStatus, Stdio};
 use std::sync::mpsc;
 use std::time::Duration;
 
+use super::guard::Guard;
+use super::launcher::{self, Job, Terms};
+use super::nesting;
 use crate::engine::{self, environment};
-use crate::model::{Access, Because, Env, Error, Result, Spec, Verify, VerifyStatus, new_token};
+use crate::model::{Access, Because, Env, Error, Result, Span, Spec, Verify, VerifyStatus, new_token};
 use crate::os::confine::{self, Confinement};
 use crate::os::process::{self, TOKEN_VARIABLE};
 use crate::os::{detach, files, writable};
@@ -43,6 +45,10 @@ pub struct Sandbox {
     pub setup_env: Env,
     pub workdir: PathBuf,
     pub scratch: PathBuf,
+    token: String,
+    launcher: Vec<String>,
+    stall: Option<Span>,
+    guard: Option<Guard>,
 }
 
 impl Sandbox {
@@ -68,32 +74,63 @@ impl Sandbox {
             }
             _ => confinement.clone(),
         };
-        Ok(Self { confinement, shell_confinement, env, setup_env, workdir: site.workdir.to_owned(), scratch })
+        Ok(Self {
+            confinement,
+            shell_confinement,
+            env,
+            setup_env,
+            workdir: site.workdir.to_owned(),
+            scratch,
+            token: spec.token.clone(),
+            launcher: spec.agent.launcher.clone(),
+            stall: spec.options.stall(),
+            guard: cfg!(target_os = "macos").then(|| Guard::start(&spec.token)).transpose()?,
+        })
     }
 
     pub fn is_confined(&self) -> bool {
         self.confinement != Confinement::None
     }
 
-    /// The engine's command. It gets TERM if this thread dies.
-    pub fn engine(&self, argv: &[String], env: &Env) -> Result<Command> {
-        self.command(&self.confinement, argv, env)
+    /// Starts the engine, on pipes. It gets TERM if this thread dies.
+    pub fn engine(&self, argv: &[String], env: &Env) -> Result<(Child, Option<Job>)> {
+        self.start(argv, env, None)
     }
 
     /// Starts a shell command, with its output in a new `log`.
-    pub fn shell(&self, script: &str, env: &Env, log: &Path) -> Result<Child> {
-        let mut command = self.command(&self.shell_confinement, &[SHELL.into(), "-c".into(), script.into()], env)?;
+    pub fn shell(&self, script: &str, env: &Env, log: &Path) -> Result<(Child, Option<Job>)> {
         let _ = std::fs::remove_file(log);
-        command.stdin(Stdio::null()).stdout(files::append(log)?).stderr(files::append(log)?);
-        command.spawn().or_fail(format_args!("cannot start a shell in {}", self.workdir.display()))
+        self.start(&[SHELL.into(), "-c".into(), script.into()], env, Some(log))
     }
 
-    fn command(&self, confinement: &Confinement, argv: &[String], env: &Env) -> Result<Command> {
+    /// Only a shell command has a `log`.
+    fn start(&self, argv: &[String], env: &Env, log: Option<&Path>) -> Result<(Child, Option<Job>)> {
+        let confinement = if log.is_some() { &self.shell_confinement } else { &self.confinement };
         let (program, arguments) = argv.split_first().ok_or_else(|| Error::bug("an empty command"))?;
-        let mut command = confinement.command(program)?;
-        command.args(arguments).env_clear().envs(env.iter()).current_dir(&self.workdir);
+        let (mut command, job) = if self.launcher.is_empty() {
+            let mut command = confinement.command(program)?;
+            command.args(arguments);
+            (command, None)
+        } else {
+            let terms = Terms {
+                confinement: confinement.clone(),
+                workdir: self.workdir.clone(),
+                scratch: self.scratch.clone(),
+                token: self.token.clone(),
+                one_stream: log.is_some(),
+                look_every: self.stall.filter(|_| log.is_none()).map(|stall| stall.0 / 4),
+            };
+            Job::new(&self.launcher, terms, argv).map(|(command, job)| (command, Some(job)))?
+        };
+        command.env_clear().envs(env.iter()).current_dir(&self.workdir);
+        match log {
+            Some(log) => command.stdin(Stdio::null()).stdout(files::append(log)?).stderr(files::append(log)?),
+            None => command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()),
+        };
         detach::tie_to_parent(&mut command);
-        Ok(command)
+        let child = command.spawn().or_fail(format_args!("cannot run {program} in {}", self.workdir.display()))?;
+        self.guard.iter().for_each(|guard| guard.watch(child.id()));
+        Ok((child, job))
     }
 }
 
@@ -143,17 +180,20 @@ pub(super) fn verify_status(exit: Option<ExitStatus>) -> VerifyStatus {
 pub fn verify_elsewhere(spec: &Spec, site: &Site, set_up: bool, caller: &Env, log: &Path) -> Result<Option<Verify>> {
     let Some(command) = &spec.options.verify else { return Ok(None) };
     let spec = Spec { token: new_token(), ..spec.clone() };
-    let sandbox = Sandbox::new(&spec, site, caller)?;
-    let run = |script: &str, env: &Env, limit: Option<crate::model::Span>| -> Result<VerifyStatus> {
-        let mut child = sandbox.shell(script, env, log)?;
+    let mut sandbox = Sandbox::new(&spec, site, caller)?;
+    if sandbox.guard.is_none() {
+        sandbox.guard = Some(Guard::start(&spec.token)?);
+    }
+    let run = |script: &str, env: &Env, limit: Option<Span>| -> Result<VerifyStatus> {
+        let (mut child, mut job) = sandbox.shell(script, env, log)?;
         let (pid, (done, exit)) = (child.id(), mpsc::channel());
-        let mut guard = guard(pid, &sandbox.scratch)?;
+        job.iter_mut().for_each(Job::block_while_queued);
         std::thread::spawn(move || done.send(child.wait().ok()));
         let exit = exit.recv_timeout(limit.map_or(Duration::MAX, |span| span.0)).ok().flatten();
         let is_ours = |process: &process::Process| process.session == pid || process.has_token(&spec.token);
-        process::sweep(GRACE, || process::trees(is_ours, |_| false));
-        let _ = guard.kill().and_then(|()| guard.wait());
-        Ok(verify_status(exit))
+        process::sweep(launcher::grace(&spec.agent, GRACE), || process::trees(is_ours, nesting::ends_by_itself));
+        let failure = job.and_then(Job::failure).filter(|_| exit.is_some());
+        failure.map_or(Ok(verify_status(exit)), |reason| Err(Error::failed(reason)))
     };
     let setup = spec.options.setup.as_ref().filter(|_| set_up);
     let status = match setup.map(|setup| run(setup, &sandbox.setup_env, spec.options.timeout())) {
@@ -162,12 +202,4 @@ pub fn verify_elsewhere(spec: &Spec, site: &Site, set_up: bool, caller: &Env, lo
     };
     let _ = std::fs::remove_dir_all(&sandbox.scratch);
     Ok(Some(Verify { status: status?, command: command.clone(), output_file: Some(log.to_owned()), tree: None }))
-}
-
-/// Ends a process group and removes `scratch` if this process dies, which closes the pipe that the guard reads.
-fn guard(group: u32, scratch: &Path) -> Result<Child> {
-    let mut command = Command::new(SHELL);
-    command.args(["-c", r#"read -r _; kill -s KILL -- "-$0"; rm -rf "$1""#, &group.to_string()]).arg(scratch);
-    command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
-    command.spawn().or_fail("cannot start a shell")
 }

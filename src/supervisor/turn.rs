@@ -211,6 +211,11 @@ impl Turn {
         self.active = now;
     }
 
+    /// The time until now was spent in a launcher's queue, and does not count.
+    pub fn restart_clock(&mut self, now: Instant) {
+        (self.started, self.active) = (now, now);
+    }
+
     pub fn silent_since(&self) -> Instant {
         self.active
     }

@@ -5,6 +5,7 @@ pub mod support;
 mod acp;
 mod checkout;
 mod claude;
+mod cluster;
 mod codex;
 mod confinement;
 mod doctor;

@@ -10,6 +10,8 @@ mod client;
 mod command;
 mod engines;
 mod model;
+#[cfg(target_os = "linux")]
+pub mod slurm;
 mod step;
 mod sync;
 mod wire;
