@@ -87,6 +87,9 @@ mod kernel {
     use crate::model::{Error, Result};
 
     const SANDBOX_EXEC: &str = "/usr/bin/sandbox-exec";
+    /// Apple's git, compilers and frameworks keep caches in /var/folders, whatever TMPDIR says.
+    const BASE: &str = r#"(version 1)(allow default)(deny file-write*)
+        (allow file-write* (regex #"^/private/var/folders/[^/]+/[^/]+/(C/|T/xcrun_db)"))"#;
 
     pub fn mechanism() -> Result<&'static str> {
         let present = Path::new(SANDBOX_EXEC).exists();
@@ -95,7 +98,7 @@ mod kernel {
 
     pub fn command(program: &OsStr, paths: &[PathBuf]) -> Result<Command> {
         let mut command = Command::new(SANDBOX_EXEC);
-        let mut profile = String::from("(version 1)(allow default)(deny file-write*)");
+        let mut profile = String::from(BASE);
         // Paths go in as parameters, so none is ever read as part of the profile.
         for (index, path) in paths.iter().filter_map(|path| path.canonicalize().ok()).enumerate() {
             profile += &format!("(allow file-write* (subpath (param \"P{index}\")))");

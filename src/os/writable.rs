@@ -59,6 +59,22 @@ pub fn package_caches(env: &Env) -> Vec<PathBuf> {
     caches
 }
 
+/// The temporary directories that programs use whatever TMPDIR says.
+#[cfg(target_os = "linux")]
+pub fn shared_temp_dirs() -> Vec<PathBuf> {
+    vec!["/tmp".into()]
+}
+
+/// The temporary directories that programs use whatever TMPDIR says. The second is `mktemp`'s.
+#[cfg(target_os = "macos")]
+pub fn shared_temp_dirs() -> Vec<PathBuf> {
+    let mut buffer = [0u8; libc::PATH_MAX as usize];
+    // SAFETY: confstr writes no more than the length that it is given.
+    unsafe { libc::confstr(libc::_CS_DARWIN_USER_TEMP_DIR, buffer.as_mut_ptr().cast(), buffer.len()) };
+    let users = std::ffi::CStr::from_bytes_until_nul(&buffer).ok().and_then(|path| path.to_str().ok());
+    ["/tmp"].into_iter().chain(users.filter(|path| !path.is_empty())).map(PathBuf::from).collect()
+}
+
 fn create(path: &Path, entry: &str) -> std::io::Result<()> {
     if entry.is_empty() || entry.ends_with('/') {
         return fs::create_dir_all(path);

@@ -147,10 +147,8 @@ fn confinement(spec: &Spec, access: Access, site: &Site, env: &Env) -> Confineme
         paths.extend(site.roots.iter().cloned());
         paths.extend(writable::package_caches(env));
         let real = |path: &Path| path.canonicalize().unwrap_or_else(|_| path.to_owned());
-        let tmp = real(Path::new("/tmp"));
-        if ![site.state, &spec.cwd].iter().any(|kept| real(kept).starts_with(&tmp)) {
-            paths.push(tmp);
-        }
+        let temp_dirs = writable::shared_temp_dirs().into_iter().map(|dir| real(&dir));
+        paths.extend(temp_dirs.filter(|dir| ![site.state, &spec.cwd].iter().any(|kept| real(kept).starts_with(dir))));
     }
     Confinement::Writable(paths)
 }

@@ -91,7 +91,9 @@ impl Engine for Claude {
     }
 
     fn state_dirs(&self, env: &Env) -> Vec<PathBuf> {
-        state_dir(env).into_iter().collect()
+        // Its login is in the keychain there. A refreshed token that it cannot save would log the user out.
+        let keychains = env.home().filter(|_| cfg!(target_os = "macos")).map(|home| home.join("Library/Keychains"));
+        state_dir(env).into_iter().chain(keychains).collect()
     }
 
     fn own_secrets<'a>(&self, env: &Env, secrets: &[&'a str]) -> Vec<&'a str> {
