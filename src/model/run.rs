@@ -74,9 +74,9 @@ pub struct Message {
     pub text: String,
 }
 
-/// New values for a run's caps.
+// New values for a run's caps. clap would take a doc comment for the command's description.
 #[derive(clap::Args, Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[command(about = None, long_about = None, next_help_heading = "Raise a cap")]
+#[command(next_help_heading = "Raise a cap")]
 pub struct Caps {
     /// The dollars that the run may cost in all
     #[arg(long, value_name = "USD")]
