@@ -115,6 +115,8 @@ enum Command {
     Schema(set_up::Schema),
     /// Print a completion script for a shell
     Completions(set_up::Completions),
+    /// Write the man pages into a directory
+    Man(set_up::Man),
     /// Try depute with its scripted agent, at no cost
     Demo,
 }
@@ -155,13 +157,14 @@ impl Command {
             Self::Mcp(limits) => mcp::serve(&limits, context),
             Self::Schema(command) => command.run(out),
             Self::Completions(command) => command.run(out),
+            Self::Man(command) => command.run(context, out),
             Self::Demo => demo::run(context, out),
         }
     }
 
     /// Whether a child may have its supervisor run this. The rest act, unconfined, on more than runs.
     fn is_for_children(&self) -> bool {
-        !matches!(self, Self::Top | Self::Doctor(_) | Self::Install(_) | Self::Demo)
+        !matches!(self, Self::Top | Self::Doctor(_) | Self::Install(_) | Self::Man(_) | Self::Demo)
     }
 }
 

@@ -1,4 +1,6 @@
-//! `profiles`, `budget`, `unpause`, `schema` and `completions`.
+//! `profiles`, `budget`, `unpause`, `schema`, `completions` and `man`.
+
+use std::path::PathBuf;
 
 use clap::{Args, CommandFactory, ValueEnum};
 use clap_complete::Shell;
@@ -6,7 +8,7 @@ use schemars::generate::SchemaSettings;
 
 use super::Cli;
 use super::output::{BOLD, DIM, Output, styled, table};
-use crate::model::{EngineKind, LogLine, Record, Result, RunOptions, text};
+use crate::model::{Because, EngineKind, LogLine, Record, Result, RunOptions, text};
 use crate::ops::budget::{self, Statement};
 use crate::ops::{self, Context};
 
@@ -115,6 +117,24 @@ impl Completions {
         clap_complete::generate(self.shell, &mut Cli::command(), "depute", &mut script);
         let script = String::from_utf8_lossy(&script);
         out.show(&script, || script.to_string());
+        Ok(0)
+    }
+}
+
+#[derive(Args)]
+pub struct Man {
+    /// Where to put them, such as ~/.local/share/man/man1
+    dir: PathBuf,
+}
+
+impl Man {
+    pub fn run(self, context: &Context, out: &Output) -> Result<u8> {
+        let dir = context.path(&self.dir);
+        let written = std::fs::create_dir_all(&dir).and_then(|()| clap_mangen::generate_to(Cli::command(), &dir));
+        let cannot = format_args!("cannot write in {}", dir.display());
+        written.or_refuse(cannot).map_err(|error| error.hint("another directory"))?;
+        let page = dir.join("depute.1");
+        out.show(&page, || text::printable(&page.to_string_lossy()).into());
         Ok(0)
     }
 }
