@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use clap::{Arg, Command, CommandFactory};
+use clap::{Arg, Command, CommandFactory, Parser};
 use depute::cli::Cli;
 
 use crate::support::{World, read, write};
@@ -69,7 +69,8 @@ fn reference() -> String {
         page += &format!("\n## {}\n\n{about}.\n\n```text\n{usage}\n```\n", title(&command));
         let (mut table, mut shared) = (String::new(), Vec::<(&str, Vec<&str>)>::new());
         let mut sections: Vec<(Option<&str>, String)> = Vec::new();
-        for argument in arguments(&command) {
+        let (positional, flags): (Vec<_>, Vec<_>) = arguments(&command).partition(|it| it.is_positional());
+        for argument in positional.into_iter().chain(flags) {
             match sections.iter_mut().find(|(heading, _)| *heading == argument.get_help_heading()) {
                 Some((_, rows)) => *rows += &row(argument),
                 None => sections.push((argument.get_help_heading(), row(argument))),
@@ -121,4 +122,14 @@ fn man_pages_and_completions_have_every_command_and_flag() {
         }
     }
     world.depute(["man", "new/man1/depute.1"]).exits(2).stderr_has("cannot write");
+}
+
+#[test]
+fn the_commands_for_those_who_switch_are_accepted() {
+    let page = read(Path::new(env!("CARGO_MANIFEST_DIR")).join("docs/switching.md"));
+    let lines: Vec<&str> = page.split('`').skip(1).step_by(2).filter(|code| code.starts_with("depute ")).collect();
+    assert!(!lines.is_empty());
+    for line in lines {
+        Cli::try_parse_from(shlex::split(line).unwrap()).unwrap_or_else(|error| panic!("{line}\n{error}"));
+    }
 }
