@@ -244,7 +244,8 @@ impl Conversation {
             mem::take(&mut self.after_tools).into_iter().for_each(|(hook, event)| self.steer(hook, &event));
         }
         self.type_prompt();
-        self.has_been_ready |= self.state.0 == State::Idle && self.state.1.elapsed() > FLICKER;
+        self.has_been_ready |=
+            self.state.0 == State::Idle && (self.state.1.elapsed() > FLICKER || !self.draft.is_empty());
         let what = self.obstacle(quiet);
         let is_starting = !self.has_been_ready && self.state.0 != State::Idle;
         let is_needed = self.turn.0 != Turn::None || self.next.is_some() || is_starting;

@@ -94,6 +94,17 @@ fn a_typed_prompt_that_was_taken_back_is_not_sent() {
 }
 
 #[test]
+fn a_draft_is_reported_once_whatever_the_engine_does_meanwhile() {
+    let mut rig = Rig::open();
+    rig.0.keys(b"mine");
+    for state in [State::Idle, State::Busy, State::Idle] {
+        rig.after_a_second_of(state);
+    }
+    let events = &rig.0.out.events;
+    assert!(matches!(&events[..], [Event::Dialog { what: Some(_), blocks: false }]), "{events:?}");
+}
+
+#[test]
 fn a_prompt_is_never_a_command() {
     for (prompt, entered) in [
         ("fix the test", "fix the test"),

@@ -40,7 +40,8 @@ impl Conversation {
             (State::Starting, _) if quiet > PATIENCE && !self.screen.words().is_empty() => {
                 Some(format!("a start-up screen that ends with: {}", text::tail(&self.screen.words(), 200)))
             }
-            (State::Idle, Turn::None | Turn::Pasted) if !self.draft.is_empty() => {
+            // A draft stays while the interface redraws, or works at something of its own.
+            (_, Turn::None | Turn::Pasted) if self.has_been_ready && !self.draft.is_empty() => {
                 Some("unsent text in the input box, which Enter sends and Ctrl-C clears".into())
             }
             (State::Idle, Turn::Sent) if lasted.min(self.turn.1.elapsed()) > PATIENCE => {
