@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
+use super::returned::Returned;
 use super::tools::Tool;
 use crate::launch::LONGEST_PROMPT;
 use crate::model::{Because, Error, Result, RunOptions, Span, text};
@@ -23,6 +24,7 @@ pub struct Call<'a> {
     pub cancelled: BorrowedFd<'a>,
     /// Reports progress, if the client asked for it.
     pub tell: &'a dyn Fn(&str),
+    pub returned: Returned,
 }
 
 /// The arguments that have not been taken yet.
@@ -47,7 +49,8 @@ impl Args {
     }
 
     pub fn optional<T: DeserializeOwned>(&mut self, key: &str) -> Result<Option<T>> {
-        self.0.remove(key).map(T::deserialize).transpose().or_refuse(format_args!("`{key}`"))
+        let read = |value: Value| T::deserialize(&value).or_else(|error| unquoted(&value).ok_or(error));
+        self.0.remove(key).map(read).transpose().or_refuse(format_args!("`{key}`"))
     }
 
     pub fn required<T: DeserializeOwned>(&mut self, key: &str) -> Result<T> {
@@ -61,7 +64,7 @@ impl Args {
     /// A list, or one item that stands for a list of one.
     pub fn list<T: DeserializeOwned>(&mut self, key: &str) -> Result<Option<Vec<T>>> {
         if let Some(one) = self.0.get_mut(key).filter(|value| !value.is_array()) {
-            *one = Value::Array(vec![one.take()]);
+            *one = Value::Array(unquoted(one).unwrap_or_else(|| vec![one.take()]));
         }
         self.optional(key)
     }
@@ -82,6 +85,11 @@ impl Args {
     pub fn rest(self) -> Map<String, Value> {
         self.0
     }
+}
+
+/// What a string holds as JSON. Models quote numbers, flags and lists, above all where the schema gives no type.
+pub fn unquoted<T: DeserializeOwned>(value: &Value) -> Option<T> {
+    serde_json::from_str(value.as_str()?).ok()
 }
 
 /// The path, made absolute. Reading anything else, such as /dev/stdin, could take the client's next message.

@@ -6,9 +6,9 @@ use serde_json::{Value, json};
 
 use super::call::{Args, Call};
 use super::{size, view};
-use crate::model::{Record, Result};
+use crate::model::{Error, Record, Result};
 use crate::ops::read::{self, Selection};
-use crate::ops::wait::{self, Wait};
+use crate::ops::wait::{self, Ended, Wait};
 use crate::ops::{self, Context};
 
 const PROGRESS_EVERY: Duration = Duration::from_secs(5);
@@ -57,22 +57,30 @@ pub fn wait_for(call: &Call, names: &[String], any: bool, patience: Duration) ->
     };
     let (timeout, cancel) = (Some(patience), Some(call.cancelled));
     let wait = Wait { any, timeout, cancel, progress: Some((PROGRESS_EVERY, &mut show)), ..Wait::default() };
-    Ok(wait::wait(&call.context, names, wait)?.records)
+    let waited = wait::wait(&call.context, names, wait)?;
+    if waited.ended == Ended::Cancelled { Err(Error::failed("the wait was cancelled")) } else { Ok(waited.records) }
 }
 
 pub fn wait(call: &Call, mut args: Args) -> Result<Value> {
     let context = &call.context;
     let (names, any, patience) = (args.list("sessions")?, args.flag("any")?, args.patience()?);
-    let names = names.filter(|names| !names.is_empty()).map_or_else(|| wait::mine(context, any), Ok)?;
+    let (mut names, mut earlier): (Vec<String>, _) = (names.unwrap_or_default(), Vec::new());
+    if names.is_empty() {
+        for record in wait::my_records(context, false)? {
+            if call.has_returned(&record) { &mut earlier } else { &mut names }.push(record.name);
+        }
+    }
     let (finished, pending): (Vec<Record>, _) =
         wait_for(call, &names, any, patience)?.into_iter().partition(Record::is_finished);
     // The latest are the ones that the caller has not seen.
     let (unread, finished) = finished.split_at(finished.len().saturating_sub(MOST_RESULTS));
+    finished.iter().for_each(|record| call.note_returned(record));
     let blocked = pending.iter().filter(|record| record.request.is_some()).take(MOST_RESULTS / 2);
     let blocked: Vec<Value> = blocked.map(|record| view::state(context, record)).collect();
     let mut reply = view::compact(json!({
         "blocked": blocked,
         "unread": unread.iter().map(|record| &record.name).collect::<Vec<_>>(),
+        "returned_earlier": earlier[earlier.len().saturating_sub(MOST_RESULTS)..],
         "next": (!pending.is_empty()).then(|| view::next_step(&pending)),
     }));
     reply["pending"] = pending.iter().map(|record| record.name.as_str()).collect();

@@ -7,6 +7,7 @@ mod follow;
 mod land;
 mod options;
 mod resources;
+mod returned;
 mod server;
 mod size;
 mod start;

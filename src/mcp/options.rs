@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value};
 
-use super::call::{Args, plain_file};
+use super::call::{Args, plain_file, unquoted};
 use crate::model::{Access, Error, Result, RunOptions, text};
 use crate::ops::Context;
 
@@ -21,7 +21,13 @@ pub fn take(context: &Context, mut args: Args) -> Result<RunOptions> {
             }
         }
     }
-    entries.extend(args.rest());
+    for (key, value) in args.rest() {
+        let fits = |it: &Value| {
+            !it.is_null() && !it.is_string() && RunOptions::from_entries([(key.clone(), it.clone())]).is_ok()
+        };
+        let value = unquoted(&value).filter(fits).unwrap_or(value);
+        entries.insert(key, value);
+    }
     let mut options = RunOptions::from_entries(entries)?;
     for mode in &modes {
         // Of several that are asked for, the narrowest holds.

@@ -14,8 +14,9 @@ use tokio::task::{JoinSet, spawn_blocking};
 
 use super::call::{Args, Call};
 use super::resources::{self, Address};
+use super::returned::Returned;
 use super::updates::Updates;
-use super::{size, tasks, tools};
+use super::{size, tasks, tools, view};
 use crate::model::{Because, Error, ErrorKind, Result, text};
 use crate::ops::Context;
 
@@ -27,13 +28,14 @@ pub struct Server {
     context: Mutex<Context>,
     /// By URI, for clients older than 2026-07-28. Dropping one ends it.
     subscriptions: Mutex<HashMap<String, JoinSet<()>>>,
+    returned: Returned,
 }
 
 impl Server {
     pub fn new(context: Context) -> Self {
         // Once, so that no copy has to walk the process tree.
         context.caller();
-        Self { context: context.into(), subscriptions: Mutex::default() }
+        Self { context: context.into(), subscriptions: Mutex::default(), returned: Returned::default() }
     }
 
     fn context(&self, request: &Request) -> Context {
@@ -50,8 +52,10 @@ impl Server {
     ) -> Result<T> {
         let (cancelled, wanted) = UnixStream::pair().or_fail("cannot take another call")?;
         let (context, (progress, mut steps)) = (self.context(request), mpsc::unbounded_channel());
+        let returned = self.returned.clone();
         let mut done = spawn_blocking(move || {
-            work(&Call { context, cancelled: cancelled.as_fd(), tell: &|step| drop(progress.send(step.to_owned())) })
+            let tell = &|step: &str| drop(progress.send(step.to_owned()));
+            work(&Call { context, cancelled: cancelled.as_fd(), tell, returned })
         });
         let (mut wanted, mut count) = (Some(wanted), 0.0);
         loop {
@@ -173,7 +177,7 @@ pub(super) fn tool_result(reply: Value) -> CallToolResult {
 fn tool_error(error: &Error) -> CallToolResult {
     let hint = error.hint.as_deref().map(tools::in_tool_words);
     let reply = json!({"error": error.message, "kind": error.kind, "hint": hint});
-    CallToolResult::structured_error(size::within(reply, size::ERROR))
+    CallToolResult::structured_error(size::within(view::compact(reply), size::ERROR))
 }
 
 fn protocol_error(error: Error) -> ErrorData {

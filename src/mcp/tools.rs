@@ -112,7 +112,7 @@ pub const ALL: &[Tool] = &[
         about: "Wait for sessions and return their answers. Running out of time stops nothing: call it again.",
         effect: Effect::Reads,
         listed: &[
-            ("sessions", "strings", "Default: all of yours"),
+            ("sessions", "strings", "Default: all of yours whose answers you have not had"),
             ("any", "boolean", "Return when the first finishes"),
             PATIENCE,
         ],
@@ -232,6 +232,7 @@ pub fn in_tool_words(hint: &str) -> String {
         ("depute wait", "session_wait"),
         ("depute send", "session_send"),
         ("depute status", "session_status"),
+        ("depute log --follow", "session_read"),
         ("depute log", "session_read"),
         ("depute list", "session_list"),
         ("depute kill", "session_kill"),
@@ -292,6 +293,7 @@ impl Tool {
             return Ok(Reply::Done(view::started(&record, more)));
         }
         let record = follow::wait_for(call, &[record.name], false, patience)?.remove(0);
+        call.note_returned(&record);
         Ok(Reply::Done(view::merged(view::outcome(&call.context, &record), more)))
     }
 }

@@ -57,10 +57,14 @@ impl Waited {
 /// What `--mine` waits for: the caller's runs and groups, but not their parts. With `any`, only those that have
 /// yet to finish, so that a loop over it ends.
 pub fn mine(context: &Context, any: bool) -> Result<Vec<String>> {
-    let records = read::list(context, &Selection { mine: true, unfinished: any, ..Selection::default() })?;
+    Ok(my_records(context, any)?.into_iter().map(|record| record.name).collect())
+}
+
+pub fn my_records(context: &Context, unfinished: bool) -> Result<Vec<Record>> {
+    let records = read::list(context, &Selection { mine: true, unfinished, ..Selection::default() })?;
     let own_run = context.authority.parent.as_ref().and_then(|parent| parent.ancestors.last());
     let is_whole = |record: &Record| record.group.is_none() && record.parent.as_ref() == own_run;
-    Ok(records.into_iter().filter(is_whole).map(|record| record.name).collect())
+    Ok(records.into_iter().filter(is_whole).collect())
 }
 
 pub fn wait(context: &Context, names: &[String], mut wait: Wait) -> Result<Waited> {

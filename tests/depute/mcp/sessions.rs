@@ -73,6 +73,43 @@ fn a_wait_tells_progress_holds_up_nothing_and_leaves_its_runs_alone() {
 }
 
 #[test]
+fn a_wait_that_names_no_session_gives_each_result_once() {
+    let world = World::with_repo();
+    let (client, gate) = (world.mcp(&[]), world.gate());
+    client.spawn("slow", &format!("run {}\nsay Slow.", gate.command()), json!({}));
+    client.spawn("quick", "say Quick.", json!({"access": "read-only"}));
+    world.depute(["wait", "quick"]).ok();
+    let cancelled = client.begin("session_wait", json!({"timeout_seconds": 600}));
+    eventually("progress", || !client.seen(cancelled, "progress").is_empty());
+    client.cancel(cancelled);
+    client.outcome(cancelled).unwrap_err();
+
+    let next = |any: bool| {
+        let waited = client.call("session_wait", json!({"any": any, "timeout_seconds": 600}));
+        let answers = waited["finished"].as_array().unwrap().iter().map(|result| &result["answer"]);
+        json!([answers.collect::<Vec<_>>(), waited["pending"], waited["returned_earlier"]])
+    };
+    assert_eq!(next(true), json!([["Quick."], ["slow"], null]));
+    gate.open();
+    assert_eq!(next(false), json!([["Slow."], [], ["quick"]]));
+    client.call("session_send", json!({"session": "quick", "prompt": "say Again."}));
+    assert_eq!(next(false), json!([["Again."], [], ["slow"]]));
+    assert_eq!(client.result("slow")["answer"], "Slow.");
+}
+
+#[test]
+fn quoted_numbers_flags_and_lists_are_read_as_such() {
+    let world = World::with_repo();
+    let client = world.mcp(&[]);
+    let quoted = json!({"worktree": "true", "max_turns": "7", "allow_paths": r#"["a.txt"]"#, "verify": "true"});
+    client.spawn("7", "write a.txt one", quoted);
+    let waited = client.call("session_wait", json!({"sessions": r#"["7"]"#, "any": "true", "timeout_seconds": "600"}));
+    let result = &waited["finished"][0];
+    assert_eq!([&result["status"], &result["verify"], &result["branch"]], ["ok", "pass", "depute/7"]);
+    assert_eq!(world.record("7")["limits"]["max_turns"], 7);
+}
+
+#[test]
 fn a_busy_run_takes_a_message_and_steer_interrupts_it() {
     let world = World::with_repo();
     let (client, gate) = (world.mcp(&[]), world.gate());

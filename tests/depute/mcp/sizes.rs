@@ -42,7 +42,8 @@ fn a_result_is_its_capped_answer_and_little_more() {
         client.spawn(name, &format!("say {}", "\"😀".repeat(30_000)), json!({"access": "read-only"}));
     }
     client.spawn("short", "say Whole.", json!({"access": "read-only"}));
-    let waited = client.call("session_wait", json!({"timeout_seconds": 600}));
+    let waited =
+        client.call("session_wait", json!({"sessions": ["long", "a", "b", "c", "short"], "timeout_seconds": 600}));
     let finished = waited["finished"].as_array().unwrap();
     assert_eq!((finished.len(), &finished[4]["answer"], &waited["truncated"]), (5, &json!("Whole."), &Value::Null));
     assert!(finished[..4].iter().all(|result| result["answer"].as_str().unwrap().len() > 2000), "{waited}");
