@@ -9,10 +9,11 @@ use std::time::Instant;
 use rustix::process::WaitOptions;
 
 use super::wire::{self, Bytes, Input, Report, Terms, VERSION, Work};
-use super::{on_stop, receive};
+use super::{on_stop, receive, stand_in};
 use crate::model::{Because, Env, Error, Result, new_token};
-use crate::os::process::{self, TOKEN_VARIABLE};
+use crate::os::process::{self, Process, TOKEN_VARIABLE};
 use crate::os::{detach, files};
+use crate::supervisor::nesting;
 use crate::supervisor::sandbox::GRACE;
 use crate::supervisor::tools::Tools;
 
@@ -60,7 +61,7 @@ fn run(work: &Work, node_env: &Env) -> Result<i32> {
     let (pid, outputs) = start(command(work, node_env)?, work.terms.one_stream, &happen).or_fail(cannot)?;
     report(&Report::Started);
 
-    let (find, mut tools) = (|| process::descendants(token, |_| false), Tools::default());
+    let (find, mut tools) = (|| process::descendants(token, carries_the_job), Tools::default());
     let first = loop {
         match receive(&happenings, look_every.map(|span| Instant::now() + span)) {
             Some(happening) => break happening,
@@ -76,6 +77,11 @@ fn run(work: &Work, node_env: &Env) -> Result<i32> {
         Happening::Exited(status) if !was_signalled => Ok(status),
         _ => Err(Error::failed("the job was cancelled")),
     }
+}
+
+/// Where processes are found by their token, a node that is the supervisor's machine shows these as the command's.
+fn carries_the_job(process: &Process) -> bool {
+    process.arguments().get(1).is_some_and(|it| it == stand_in::SUBCOMMAND) || nesting::ends_by_itself(process)
 }
 
 fn command(Work { terms, argv, env, files, .. }: &Work, node_env: &Env) -> Result<Command> {
