@@ -15,6 +15,8 @@ use crate::ops::{Context, read, select};
 
 /// How many members `status` shows.
 const MOST_ROWS: usize = 40;
+/// A group with more members than this is one row of `list`.
+const MOST_LISTED: usize = 8;
 
 #[derive(Args)]
 pub struct Select {
@@ -31,7 +33,8 @@ pub struct Select {
 impl Select {
     pub fn run(self, context: &Context, out: &Output) -> Result<u8> {
         let request = select::Select { judge: self.judge.is_some(), engine: self.judge.flatten().or(self.engine) };
-        let selected = select::select(context, &self.group, &request, &|step| out.tell(text::printable(step)))?;
+        let tell = |step: &str| out.tell(text::printable(step));
+        let selected = select::select(context, &self.group, &request, Default::default(), &tell)?;
         let row = |(member, rank): (&Record, u32)| {
             let wins = selected.winner.as_ref() == Some(&member.name);
             [
@@ -56,7 +59,7 @@ impl Select {
                 let has_branch = selected.ranking[0].branch.is_some();
                 out.hint(&format!("depute {} {group}", if has_branch { "collect" } else { "result" }));
             }
-            (None, 1) => out.tell("there is no winner: no attempt is ok"),
+            (None, 1) => out.tell("there is no winner"),
             (None, _) => out.hint(&format!("depute wait {group}")),
         }
         Ok(selected.exit_code())
@@ -106,6 +109,17 @@ pub fn follow(context: &Context, out: &Output, started: &Record, signals: Option
     Ok(start::print_answer(out, record, None, &started.warnings))
 }
 
+/// The records, with each small group followed by its members.
+pub fn with_few_members(context: &Context, records: Vec<Record>) -> Result<Vec<Record>> {
+    let mut rows = Vec::new();
+    for record in records {
+        let is_small = (1..=MOST_LISTED).contains(&record.members.len());
+        let members = if is_small { read::members(context, &record)? } else { Vec::new() };
+        rows.extend([record].into_iter().chain(members));
+    }
+    Ok(rows)
+}
+
 /// A group's table, to follow other lines. Empty for a run.
 pub fn members(context: &Context, group: &Record) -> Result<String> {
     if group.kind == Kind::Run {
@@ -146,8 +160,11 @@ pub fn next_step(group: &Record) -> Option<String> {
     let name = &group.name;
     Some(match (group.kind, group.failure_class) {
         (_, Some(FailureClass::Killed)) => return None,
-        (_, Some(_)) if group.branch.is_some() && group.changes.is_some() => format!("depute diff {name}"),
-        (_, Some(_)) => format!("depute status {name}, then depute log on a member"),
+        (_, Some(FailureClass::Budget)) if group.limits.ledgers.contains(name) => {
+            format!("depute send {name} with a higher --tree-budget-usd or --tree-max-tokens")
+        }
+        (Kind::BestOf, Some(_)) => format!("depute select {name} compares the attempts"),
+        (_, Some(_)) => format!("put a member right with depute send, then depute send {name} to carry on"),
         (Kind::BestOf, None) if group.winner.is_none() => format!("depute select {name}"),
         _ => group
             .changes

@@ -1,5 +1,7 @@
 //! Records, for people.
 
+use std::collections::HashSet;
+
 use jiff::Timestamp;
 
 use super::output::{BAD, BOLD, DIM, GOOD, NOTABLE, Output, styled, table};
@@ -127,10 +129,12 @@ pub fn status(record: &Record) -> String {
 
 pub fn list(records: &[Record]) -> String {
     let now = Timestamp::now();
+    let groups: HashSet<&String> = records.iter().filter(|it| it.kind != Kind::Run).map(|it| &it.name).collect();
     let row = |record: &Record| {
+        let is_member = record.group.as_ref().is_some_and(|group| groups.contains(group));
         let doing = record.doing().filter(|_| record.activity.is_some() || record.status != Status::Running);
         [
-            record.name.clone(),
+            format!("{}{}", if is_member { "  " } else { "" }, record.name),
             state(record),
             text::one_line(&record.profile, 30),
             short_time(record.elapsed(now)),

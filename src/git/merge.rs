@@ -75,6 +75,9 @@ pub fn integrate(repo: &Repo, name: &str, base: &str, branches: &[String], env: 
             commit = git.commit_tree(&tree, &[&commit, &tip], &format!("Merge branch '{branch}'\n"))?;
         }
     }
+    if git.branch_state(&branch_ref(name))?.is_some_and(|(tip, checked_out)| checked_out.is_some() && tip != commit) {
+        return Err(Error::refused(format!("{} is checked out", branch_of(name))).hint("git switch to another branch"));
+    }
     git.call(&["update-ref", "--create-reflog", "-m", "depute: integrate", &branch_ref(name), &commit]).run()?;
     Ok(Integration::Merged { branch: branch_of(name), commit })
 }

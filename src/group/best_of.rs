@@ -63,7 +63,7 @@ pub fn is_idle(record: &Record) -> bool {
     record.access != Access::ReadOnly && record.changes.as_ref().is_none_or(|changes| changes.files.is_empty())
 }
 
-/// Puts the best first. Equals keep their order.
+/// Puts the best first. Equals keep their order. Doing nothing passes most gates, so it ranks below any try.
 pub fn rank(members: &mut [Record]) {
     let merits = |record: &Record| {
         let verify = match record.verify.as_ref().map(|verify| verify.status) {
@@ -78,7 +78,7 @@ pub fn rank(members: &mut [Record]) {
             Some(Verdict::Reject) => 3,
         };
         let size = record.changes.as_ref().map(|changes| changes.insertions + changes.deletions);
-        (record.status != Status::Ok, is_idle(record), verify, verdict, record.turn, size)
+        (is_idle(record), record.status != Status::Ok, verify, verdict, record.turn, size)
     };
     let cost = |record: &Record| record.cost_usd.unwrap_or(f64::INFINITY);
     let by_cost = |a: &Record, b: &Record| -> Ordering { cost(a).total_cmp(&cost(b)) };
@@ -98,7 +98,8 @@ impl Coordinator {
             self.group.record.winner = first.map(|member| member.name.clone());
         }
         let winner = members.iter().find(|member| self.group.record.winner.as_ref() == Some(&member.name));
-        let Some(best) = winner.or(members.first()) else {
+        let first_ok = members.iter().find(|member| member.status == Status::Ok);
+        let Some(best) = winner.or(first_ok).or(members.first()) else {
             return Ok(Err(Failure::new(FailureClass::Dependency, "its attempts have been reaped")));
         };
         super::coordinator::stand_for(&self.context.store, &mut self.group, &best.name)?;

@@ -59,6 +59,10 @@ impl Coordinator {
         let nodes: Vec<Member> = members.into_iter().filter(|it| Some(&it.record.name) != planner.as_ref()).collect();
         self.answer_from(&nodes)?;
         self.group.record.changes = changes_of(&nodes).filter(|_| self.group.record.branch.is_none());
+        if let ([only], None) = (&nodes[..], &self.group.record.branch) {
+            (self.group.record.verify, self.group.record.review) =
+                (only.record.verify.clone(), only.record.review.clone());
+        }
         let failed: Vec<&Record> = nodes.iter().map(|node| &node.record).filter(|it| it.status != Status::Ok).collect();
         // What can be recovered comes first, and what only followed from another failure last.
         let order = |record: &&&Record| (record.failure_class != Some(FailureClass::Lost), record.started_at.is_none());

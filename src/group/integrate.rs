@@ -7,11 +7,11 @@ use rustix::event::{PollFd, PollFlags};
 
 use super::coordinator::{Coordinator, Outcome, failure_of};
 use super::runner::Member;
-use crate::git::{self, Diff, Integration, Repo, Site, Trial};
-use crate::model::{Because, Failure, FailureClass, Gate, Phase, Result, Run, Verify, VerifyStatus, text};
+use crate::git::{self, Diff, Integration, Repo, Site, Tip, Trial};
+use crate::model::{Because, Failure, FailureClass, Gate, Phase, Record, Result, Run, Verify, VerifyStatus, text};
 use crate::os::{files, wait};
 use crate::review::{Material, Terms};
-use crate::store::load_answer;
+use crate::store::{Filter, load_answer};
 use crate::supervisor::client::{self, Watch};
 use crate::supervisor::post::Request;
 use crate::supervisor::{self, reviewer, sandbox};
@@ -22,10 +22,18 @@ const ACROSS_TRACKS: &str = "This change was merged from tracks that worked apar
 
 impl Coordinator {
     pub(super) fn integrate(&mut self, nodes: &[Member]) -> Result<Outcome> {
+        // An earlier coordinator's verifier still reads the merged tree that is about to be made anew.
+        let below = Filter { parent: Some(self.group.name()), unfinished: true, ..Filter::default() };
+        for verifier in self.context.store.records(below)? {
+            self.await_run(&verifier.name)?;
+        }
         let (Run { record, spec, .. }, env) = (&mut self.group, &self.context.env);
         let (repo, base) = (Repo::require(&spec.cwd, env, "merging")?, spec.base.clone().unwrap_or_default());
         let branches: Vec<String> = nodes.iter().filter_map(|node| node.record.branch.clone()).collect();
-        let commit = match git::integrate(&repo, &record.name, &base, &branches, env)? {
+        // What an earlier round merged stays, with any commit that the user has added.
+        let own = git::branch_of(&record.name);
+        let all: Vec<String> = Tip::find(&repo, &own, env)?.map(|_| own).into_iter().chain(branches.clone()).collect();
+        let commit = match git::integrate(&repo, &record.name, &base, &all, env)? {
             Integration::Merged { commit, .. } => commit,
             Integration::Conflict { branch, files } => {
                 let reason =
@@ -46,9 +54,32 @@ impl Coordinator {
         let dir = self.context.store.dir(&record.name);
         let trial = Trial::new(Site { name: &record.name, run_dir: dir.path(), spec, env }, &commit)?;
         self.note(format!("merged {}", text::some_of(&branches, 20)));
-        match self.verify(&trial, diff.tree())? {
-            Ok(()) if self.stop.is_none() => self.review(&trial.workdir, &diff),
-            outcome => Ok(outcome),
+        let outcome = match self.verify(&trial, diff.tree())? {
+            Ok(()) if self.stop.is_none() => self.review(&trial.workdir, &diff)?,
+            outcome => outcome,
+        };
+        // A lost verifier is resumed where it worked.
+        if self.is_leaving() || outcome.as_ref().is_err_and(|failure| failure.class == FailureClass::Lost) {
+            std::mem::forget(trial);
+        }
+        Ok(outcome)
+    }
+
+    /// Returns once it has finished, and passes a stop on to it.
+    fn await_run(&mut self, name: &str) -> Result<Record> {
+        let mut watch = Watch::new(false);
+        watch.add(&self.context.store, name);
+        loop {
+            let record = supervisor::observe(&self.context.store, name)?;
+            if record.is_finished() {
+                return Ok(record);
+            }
+            if let Some(stop) = self.stop.clone() {
+                let _ = client::tell(&self.context.store.dir(name), &Request::Stop(stop));
+            }
+            let (fds, until) = watch.sleep_on();
+            self.wait(fds, until);
+            watch.changed(&self.context.store);
         }
     }
 
@@ -98,21 +129,8 @@ impl Coordinator {
             let material = Material { context: ACROSS_TRACKS, ..material };
             reviewer::judge(store, &self.group, &judge, workdir, &material, &Terms::default(), env)
         })?;
-        let (name, mut watch) = (started.name, Watch::new(false));
-        watch.add(store, &name);
-        self.note(format!("{name} checks the merged work"));
-        let verifier = loop {
-            let record = supervisor::observe(&self.context.store, &name)?;
-            if record.is_finished() {
-                break record;
-            }
-            if let Some(stop) = self.stop.clone() {
-                let _ = client::tell(&self.context.store.dir(&name), &Request::Stop(stop));
-            }
-            let (fds, until) = watch.sleep_on();
-            self.wait(fds, until);
-            watch.changed(&self.context.store);
-        };
+        self.note(format!("{} checks the merged work", started.name));
+        let verifier = self.await_run(&started.name)?;
         self.group.record.review = verifier.review.clone();
         if verifier.review.as_ref().is_some_and(|review| review.gate == Some(Gate::Pass)) {
             return Ok(Ok(()));

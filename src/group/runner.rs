@@ -62,7 +62,7 @@ impl Coordinator {
         }
     }
 
-    fn is_leaving(&self) -> bool {
+    pub(super) fn is_leaving(&self) -> bool {
         self.stop.as_ref().is_some_and(|stop| stop.class == FailureClass::Lost)
     }
 
@@ -260,7 +260,6 @@ fn stop_tree(store: &Store, name: &str, failure: &Failure) -> Result<()> {
 fn take_message(store: &Store, name: &str, message: Option<Message>, caps: &Caps) -> Result<Receipt> {
     let mut run = store.get(name)?;
     run.set_caps(caps);
-    run.spec.capped_in_dollars |= caps.budget_usd.is_some();
     message.map_or(Ok(()), |message| prompts::accept(&mut run, &store.dir(name), message))?;
     store.save(&run).and_then(|()| store.sync())?;
     Ok(Receipt { delivery: Delivery::Queued, turn: run.record.turn, note: run.record.queue.map(|queue| queue.reason) })

@@ -6,7 +6,7 @@ use globset::{Glob, GlobSet};
 
 use super::Context;
 use crate::git::Repo;
-use crate::model::{Access, Because, Env, Error, McpMode, Profile, Record, Result, Run, RunOptions, Spec};
+use crate::model::{Access, Because, Env, Error, Kind, McpMode, Profile, Record, Result, Run, RunOptions, Spec};
 use crate::store::Store;
 
 #[derive(Clone, Debug, Default)]
@@ -196,12 +196,19 @@ impl Authority {
         if self.max_access.is_none() {
             return Ok(());
         }
-        let Run { record: Record { name, .. }, spec, .. } = store.get(name)?;
+        let Run { record: Record { name, kind, members, .. }, spec, .. } = store.get(name)?;
         if self.parent.as_ref().is_some_and(|parent| !spec.ancestors.starts_with(&parent.ancestors)) {
             return Err(Error::refused(format!("`{name}` was not started by this run")).hint("depute list --mine"));
         }
         // A descendant's directory may be a checkout of its own parent's.
         if self.parent.is_some() || self.limit().is_none() {
+            return Ok(());
+        }
+        for member in members.iter().filter(|member| store.dir(member).path().exists()) {
+            self.check_control(store, member)?;
+        }
+        // A group with no checkout of its own does nothing but run its members.
+        if kind != Kind::Run && !spec.options.in_checkout() {
             return Ok(());
         }
         if let Some(key) = &spec.widened_by {

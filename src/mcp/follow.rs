@@ -27,10 +27,11 @@ pub fn profiles(context: &Context) -> Result<Value> {
     Ok(json!({"profiles": ops::profiles::list(context)?.into_iter().map(row).collect::<Vec<_>>()}))
 }
 
-/// The unfinished runs and then the latest finished ones, newest first.
+/// The unfinished runs and then the latest finished ones, newest first. A group stands for its members.
 pub fn recent(context: &Context, mine: bool, limit: Option<u32>) -> Result<Vec<Record>> {
-    let mut records = read::list(context, &Selection { mine, limit: limit.or(Some(LISTED)), ..Selection::default() })?;
-    let unfinished = read::list(context, &Selection { mine, unfinished: true, ..Selection::default() })?;
+    let selection = Selection { mine, no_members: true, ..Selection::default() };
+    let mut records = read::list(context, &Selection { limit: limit.or(Some(LISTED)), ..selection.clone() })?;
+    let unfinished = read::list(context, &Selection { unfinished: true, ..selection })?;
     records.retain(|record| record.is_finished() || unfinished.iter().all(|other| other.name != record.name));
     Ok(unfinished.into_iter().rev().chain(records.into_iter().rev()).collect())
 }
@@ -40,6 +41,9 @@ pub fn sessions(records: &[Record]) -> Value {
 }
 
 pub fn list(call: &Call, mut args: Args) -> Result<Value> {
+    if let Some(group) = args.optional::<String>("group")? {
+        return Ok(sessions(&read::members(&call.context, &read::record(&call.context, &group, None)?)?));
+    }
     Ok(sessions(&recent(&call.context, args.flag("mine")?, args.optional("limit")?)?))
 }
 

@@ -5,9 +5,11 @@ use serde_json::{Value, json};
 use super::call::{Args, Call};
 use super::{size, view};
 use crate::git::{DiffStyle, Method};
-use crate::model::{Error, Result, VerifyStatus};
+use crate::model::{Error, Record, Result, VerifyStatus};
 use crate::ops::collect::{self, Collect};
 use crate::ops::diff;
+use crate::ops::select::{self, Select};
+use crate::ops::wait::Wait;
 use crate::os::files;
 
 pub fn diff(call: &Call, mut args: Args) -> Result<Value> {
@@ -26,6 +28,42 @@ pub fn diff(call: &Call, mut args: Args) -> Result<Value> {
     let next = Some(offset + patch.len()).filter(|next| *next < whole.len());
     let reply = json!({"patch": patch, "bytes": whole.len(), "nextOffset": next, "untrusted": view::UNTRUSTED});
     Ok(view::compact(reply))
+}
+
+pub fn select(call: &Call, mut args: Args) -> Result<Value> {
+    let name: String = args.required("session")?;
+    let (judge, engine) = match args.optional("judge")? {
+        None => (false, None),
+        Some(Value::Bool(judge)) => (judge, None),
+        Some(Value::String(profile)) => (true, Some(profile)),
+        Some(_) => return Err(Error::refused("`judge` must be a profile").hint("peer")),
+    };
+    let patience = Wait { timeout: Some(args.patience()?), cancel: Some(call.cancelled), ..Wait::default() };
+    let selected = select::select(&call.context, &name, &Select { judge, engine }, patience, call.tell)?;
+    let row = |attempt: &Record| {
+        view::compact(json!({
+            "session": attempt.name,
+            "profile": attempt.profile,
+            "status": attempt.status,
+            "failure_class": attempt.failure_class,
+            "verify": attempt.verify.as_ref().map(|verify| verify.status),
+            "verdict": attempt.review.as_ref().map(|review| review.verdict),
+            "changes": attempt.changes.as_ref().map(|changes| changes.summary()),
+            "spend": Some(attempt.spend()).filter(|spend| !spend.is_empty()),
+        }))
+    };
+    let next = match selected.exit_code() {
+        _ if !selected.judging.is_empty() => Some("its judges are still running: call select again in the same way"),
+        0 | 1 => None,
+        _ => Some(view::next_step(&selected.ranking)),
+    };
+    Ok(view::compact(json!({
+        "winner": selected.winner,
+        "ranking": selected.ranking.iter().map(row).collect::<Vec<_>>(),
+        "warnings": selected.warnings,
+        "untrusted": (!selected.warnings.is_empty()).then_some(view::UNTRUSTED),
+        "next": next,
+    })))
 }
 
 pub fn collect(call: &Call, mut args: Args) -> Result<Value> {

@@ -6,6 +6,7 @@ mod call;
 mod follow;
 mod land;
 mod options;
+mod plan;
 mod resources;
 mod returned;
 mod server;

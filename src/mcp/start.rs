@@ -15,8 +15,13 @@ pub fn spawn(call: &Call, mut args: Args) -> Result<Begun> {
     let context = &call.context;
     let (profile, prompt) = (args.required::<String>("profile")?, args.prompt(context)?);
     let prompt = prompt.ok_or_else(|| Error::refused("`prompt` is missing").hint("give `prompt` or `file`"))?;
-    let started = ops::start::spawn(context, &profile, &prompt, &options::take(context, args)?)?;
-    Ok(begun(started))
+    let (is_autopilot, dry_run) = (args.flag("autopilot")?, args.flag("dry_run")?);
+    let options = options::take(context, args)?;
+    match (is_autopilot, dry_run) {
+        (true, _) => ops::autopilot::autopilot(context, &profile, &prompt, &options, dry_run).map(begun),
+        (false, true) => Err(Error::refused("`dry_run` applies only with `autopilot`").hint("leave it out")),
+        (false, false) => ops::start::spawn(context, &profile, &prompt, &options).map(begun),
+    }
 }
 
 pub fn review(call: &Call, mut args: Args) -> Result<Begun> {

@@ -46,6 +46,7 @@ pub fn row(record: &Record) -> Value {
         "status": record.status,
         "exitCode": exit_code(record),
         "failure_class": record.failure_class,
+        "kind": Some(record.kind).filter(|kind| *kind != Kind::Run),
         "group": record.group,
         "task": record.task,
         "cwd": record.workdir,

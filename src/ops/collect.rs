@@ -71,7 +71,7 @@ impl Collected {
 /// Lands the runs in order, until one fails. `tell` hears of the target first, and of each slow step.
 pub fn collect(context: &Context, names: &[String], options: &Collect, tell: &dyn Fn(&str)) -> Result<Collected> {
     if !options.report_only {
-        names.iter().try_for_each(|name| check_group(&Work::get(context, name)?.run.record))?;
+        names.iter().try_for_each(|name| check_outcome(&Work::get(context, name)?.run.record, options))?;
     }
     let all = Work::named(context, names)?;
     let repo = common_destination(context, &all)?;
@@ -107,7 +107,7 @@ pub fn collect(context: &Context, names: &[String], options: &Collect, tell: &dy
     Ok(collected)
 }
 
-fn check_group(record: &Record) -> Result<()> {
+fn check_outcome(record: &Record, options: &Collect) -> Result<()> {
     let name = &record.name;
     if !record.is_finished() && record.winner.is_none() {
         return Err(Error::refused(format!("`{name}` is not finished")).hint(format!("depute wait {name}")));
@@ -117,18 +117,18 @@ fn check_group(record: &Record) -> Result<()> {
         let error = Error::refused(format!("`{name}` has no winner"));
         return Err(error.hint(format!("depute select {name}, or collect one member by its name")));
     }
+    if record.status != Status::Ok && record.winner.is_none() && !options.allow_failed {
+        let reason = text::one_line(record.reason.as_deref().unwrap_or_default(), 200);
+        let error = Error::refused(format!("`{name}` ended as {}: {reason}", record.state()));
+        return Err(error.hint(format!("depute diff {name}, and --allow-failed to land it as it is")));
+    }
     Ok(())
 }
 
 fn check_run(context: &Context, work: &Work, target: &Target, options: &Collect) -> Result<()> {
     let (name, record) = (work.name(), &work.run.record);
     context.authority.check_control(&context.store, name)?;
-    check_group(record)?;
-    if record.status != Status::Ok && !options.allow_failed {
-        let reason = text::one_line(record.reason.as_deref().unwrap_or_default(), 200);
-        let error = Error::refused(format!("`{name}` ended as {}: {reason}", record.state()));
-        return Err(error.hint(format!("depute diff {name}, and --allow-failed to land it as it is")));
-    }
+    check_outcome(record, options)?;
     if target.branch == record.branch {
         let error = Error::refused(format!("{} is the run's own branch", target.name()));
         return Err(error.hint("git switch to the branch that should get the work"));

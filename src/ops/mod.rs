@@ -17,6 +17,7 @@ pub mod profiles;
 pub mod read;
 pub mod reap;
 pub mod recover;
+mod regroup;
 pub mod report;
 pub mod review;
 pub mod select;

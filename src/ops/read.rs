@@ -34,6 +34,8 @@ pub struct Selection {
     pub mine: bool,
     pub unfinished: bool,
     pub group: Option<String>,
+    /// Leave groups' members out.
+    pub no_members: bool,
     /// The newest so many.
     pub limit: Option<u32>,
 }
@@ -45,20 +47,28 @@ pub fn list(context: &Context, selection: &Selection) -> Result<Vec<Record>> {
         unfinished: selection.unfinished,
         owner: selection.mine.then(|| context.caller().owner.as_str()),
         group: group.as_ref().map(|group| group.name()),
+        no_members: selection.no_members,
         limit: selection.limit,
         ..Filter::default()
     };
     supervisor::observe_all(&context.store, filter)
 }
 
-/// A group's members in its own order, and then the runs that were started within it.
-pub fn parts(context: &Context, group: &Record) -> Result<Vec<Record>> {
-    let mut parts = supervisor::observe_all(&context.store, Filter { group: Some(&group.name), ..Filter::default() })?;
+/// A group's members, in its own order.
+pub fn members(context: &Context, group: &Record) -> Result<Vec<Record>> {
+    let mut members =
+        supervisor::observe_all(&context.store, Filter { group: Some(&group.name), ..Filter::default() })?;
     let places: std::collections::HashMap<&String, usize> = group.members.iter().zip(0..).collect();
-    parts.retain(|member| places.contains_key(&member.name));
-    parts.sort_by_key(|member| places[&member.name]);
-    parts.extend(context.store.started_within(&group.name)?);
-    Ok(parts)
+    members.retain(|member| places.contains_key(&member.name));
+    members.sort_by_key(|member| places[&member.name]);
+    Ok(members)
+}
+
+/// A group's members, and then the runs that were started within it.
+pub fn parts(context: &Context, group: &Record) -> Result<Vec<Record>> {
+    let now = |run: Record| if run.is_finished() { Ok(run) } else { supervisor::observe(&context.store, &run.name) };
+    let within = context.store.started_within(&group.name)?.into_iter().map(now);
+    members(context, group)?.into_iter().map(Ok).chain(within).collect()
 }
 
 pub fn pauses(context: &Context) -> Result<Vec<Pause>> {

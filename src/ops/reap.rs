@@ -1,6 +1,6 @@
 //! Removing finished runs. Every removal goes through `remove`, and so through the git layer's one gate.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use jiff::Timestamp;
 use serde::Serialize;
@@ -76,32 +76,79 @@ pub fn reap(context: &Context, names: &[String], options: &Reap) -> Result<Reapi
         [] => idle(context, |record| options.all || record.owner == context.caller().owner)?,
         _ => named(context, names)?,
     };
-    Ok(remove_all(context, records, names.first().zip(options.discard.as_ref()), options.dry_run))
+    let mut discards = beaten(context, &records);
+    discards.extend(names.first().map(|name| name.to_lowercase()).zip(options.discard.clone()));
+    Ok(remove_all(context, records, &discards, options.dry_run))
 }
 
 /// Removes a finished run or group, so that a new one can have its name. Returns what the caller should be told.
 pub fn replace(context: &Context, name: &str) -> Result<Vec<String>> {
     let records = named(context, &[name.to_owned()])?;
-    let is_reused = |other: &str| other.eq_ignore_ascii_case(name);
-    for record in
-        records.iter().filter(|record| is_reused(&record.name) || record.group.as_deref().is_some_and(is_reused))
-    {
-        let (run, release) = (&record.name, release(context, &Work::get(context, &record.name)?, None)?);
-        if let Some(BranchFate { name: branch, tip, fate }) = release.branch.filter(BranchFate::is_kept) {
-            return Err(match fate {
-                Fate::CheckedOut => {
-                    Error::refused(format!("{branch} is checked out")).hint("git switch to another branch")
-                }
-                _ => Error::refused(format!("`{run}` has unmerged work on {branch}"))
-                    .hint(format!("depute collect {run}, or depute reap {run} --discard {tip:.12}")),
-            });
-        }
+    let is_name = |other: &str| other.eq_ignore_ascii_case(name);
+    let is_reused = |record: &Record| is_name(&record.name) || record.group.as_deref().is_some_and(is_name);
+    let discards = beaten(context, &records);
+    make_way(context, records, is_reused, &discards)
+}
+
+/// As `replace`, for a plan's nodes that are to run again. A branch with unmerged work is saved under a ref.
+pub(super) fn supersede(context: &Context, names: &[String]) -> Result<Vec<String>> {
+    let reused: HashSet<&String> = names.iter().collect();
+    make_way(context, named(context, names)?, |record| reused.contains(&record.name), &tips(context, names.iter()))
+}
+
+/// Saves a group's own branch under a ref and deletes it, so that it can be merged anew.
+pub(super) fn supersede_branch(context: &Context, group: &str) -> Result<()> {
+    let Some(tip) = branch(context, group).map(|branch| branch.tip) else { return Ok(()) };
+    let mut release = release(context, &Work::get(context, group)?, Some(&tip))?;
+    release.carry_out(|| Ok(()))?;
+    check_branch_goes(group, release)
+}
+
+fn make_way(
+    context: &Context,
+    records: Vec<Record>,
+    is_reused: impl Fn(&Record) -> bool,
+    discards: &Discards,
+) -> Result<Vec<String>> {
+    for Record { name, .. } in records.iter().filter(|record| is_reused(record)) {
+        let discard = discards.get(&name.to_lowercase()).map(String::as_str);
+        check_branch_goes(name, release(context, &Work::get(context, name)?, discard)?)?;
     }
-    let reaping = remove_all(context, records, None, false);
+    let reaping = remove_all(context, records, discards, false);
     match reaping.failed.first() {
         Some(NotReaped { name, error }) => Err(error.clone().within(format!("cannot replace `{name}`"))),
         None => Ok(notes(&reaping)),
     }
+}
+
+fn check_branch_goes(run: &str, release: Release) -> Result<()> {
+    let Some(BranchFate { name: branch, tip, fate }) = release.branch.filter(BranchFate::is_kept) else {
+        return Ok(());
+    };
+    Err(match fate {
+        Fate::CheckedOut => Error::refused(format!("{branch} is checked out")).hint("git switch to another branch"),
+        _ => Error::refused(format!("`{run}` has unmerged work on {branch}"))
+            .hint(format!("depute collect {run}, or depute reap {run} --discard {tip:.12}")),
+    })
+}
+
+/// The branches that go even if they are unmerged: each one's tip, by its run's name in lower case.
+type Discards = HashMap<String, String>;
+
+/// None also if it cannot be read, which removing the run then reports.
+fn branch(context: &Context, name: &str) -> Option<BranchFate> {
+    Work::get(context, name).and_then(|work| release(context, &work, None)).ok()?.branch
+}
+
+fn tips<'a>(context: &Context, names: impl Iterator<Item = &'a String>) -> Discards {
+    names.filter_map(|name| Some((name.to_lowercase(), branch(context, name)?.tip))).collect()
+}
+
+/// The attempts that lost to a winner that has landed. Nobody will merge those.
+fn beaten(context: &Context, records: &[Record]) -> Discards {
+    let has_landed = |winner: &String| branch(context, winner).is_some_and(|branch| branch.fate == Fate::Merged);
+    let decided = records.iter().filter(|record| record.winner.as_ref().is_some_and(has_landed));
+    tips(context, decided.flat_map(|group| &group.members))
 }
 
 /// Carries out `keep_finished`, sparing the run that has just started. Returns what the caller should be told.
@@ -110,7 +157,9 @@ pub fn expire(context: &Context, started: &str) -> Result<Vec<String>> {
     let is_old = |record: &Record| record.name != started && record.finished_at.is_some_and(|at| is_older(at, keep));
     // One that still has a supervisor has a pane open.
     let is_old = |record: &Record| is_old(record) && !context.store.dir(&record.name).is_supervised();
-    Ok(notes(&remove_all(context, idle(context, is_old)?, None, false)))
+    let records = idle(context, is_old)?;
+    let discards = beaten(context, &records);
+    Ok(notes(&remove_all(context, records, &discards, false)))
 }
 
 /// The saved refs of the caller's repository. With `older_than`, only the older ones, which it deletes.
@@ -191,11 +240,11 @@ fn needed(context: &Context) -> Result<Vec<(String, String)>> {
     Ok(needed)
 }
 
-fn remove_all(context: &Context, records: Vec<Record>, discard: Option<(&String, &String)>, dry_run: bool) -> Reaping {
+fn remove_all(context: &Context, records: Vec<Record>, discards: &Discards, dry_run: bool) -> Reaping {
     let mut reaping = Reaping { dry_run, ..Reaping::default() };
     let (mut seen, mut held) = (HashSet::new(), HashSet::new());
     for Record { name, parent, group, .. } in records.into_iter().filter(|record| seen.insert(record.name.clone())) {
-        let discard = discard.filter(|(named, _)| named.eq_ignore_ascii_case(&name)).map(|(_, tip)| tip.as_str());
+        let discard = discards.get(&name.to_lowercase()).map(String::as_str);
         let removed = match held.contains(&name) {
             true => Err(Error::failed("a run below it stays")),
             false => remove(context, &name, discard, dry_run),

@@ -5,9 +5,9 @@ use std::collections::HashSet;
 use serde::Serialize;
 
 use super::read::{self, Selection};
+use super::regroup::{check_accounts, is_lost, lost_parts, revive};
 use super::{Context, send};
-use crate::launch;
-use crate::model::{Caps, Error, FailureClass, Kind, Record, Result, Run, Stage, Status};
+use crate::model::{Caps, Error, Kind, Record, Result, Run, Stage};
 use crate::supervisor::{self, held, queue};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -34,14 +34,19 @@ pub fn recover(context: &Context, names: &[String], dry_run: bool) -> Result<Vec
     context.authority.check_is_user("recover runs")?;
     let mut records = if names.is_empty() { read::list(context, &Selection::default())? } else { Vec::new() };
     for name in names {
-        let record = supervisor::observe(&context.store, name)?;
+        let mut record = supervisor::observe(&context.store, name)?;
+        // Only its coordinator can start a member in its turn.
+        if let Some(group) = record.group.clone().filter(|_| held::was_dropped(&context.store, &record)) {
+            record = supervisor::observe(&context.store, &group)?;
+        }
         // A coordinator that is still there goes on once its lost members do.
         if record.kind != Kind::Run && !record.is_finished() {
             records.extend(lost_parts(context, &record)?.1);
         }
         records.push(record);
     }
-    records.retain(|record| record.failure_class == Some(FailureClass::Lost));
+    let mut seen = HashSet::new();
+    records.retain(|record| is_lost(record) && seen.insert(record.name.clone()));
     // A group takes its members up with it.
     let (groups, runs): (Vec<_>, Vec<_>) = records.iter().partition(|record| record.kind != Kind::Run);
     let mut recoveries = Vec::new();
@@ -64,54 +69,14 @@ fn recover_group(context: &Context, group: &Record, dry_run: bool) -> Result<Vec
     if checked.is_ok() {
         recoveries = lost.iter().map(|record| recover_one(context, record, dry_run)).collect::<Result<_>>()?;
     }
-    let revive = || if dry_run { Ok(()) } else { revive_group(context, group, |_| Ok(())).map(drop) };
-    let error = checked.and_then(|()| revive()).err();
+    let take_up = || if dry_run { Ok(()) } else { revive(context, group, is_lost, |_| Ok(())).map(drop) };
+    let error = checked.and_then(|()| take_up()).err();
     let action = |action| if error.is_some() { Action::Leave } else { action };
     let waits = |run: Record| Recovery { name: run.name, action: action(Action::Requeue), error: error.clone() };
     let left = lost.into_iter().filter(|_| recoveries.is_empty());
     let waiting: Vec<_> = left.chain(dropped).map(waits).collect();
     let own = Recovery { name: group.name.clone(), action: action(Action::Resume), error: error.clone() };
     Ok(std::iter::once(own).chain(recoveries).chain(waiting).collect())
-}
-
-/// A group's lost runs: those that never had a supervisor, and the others.
-pub(super) fn lost_parts(context: &Context, group: &Record) -> Result<(Vec<Record>, Vec<Record>)> {
-    let mut parts = read::parts(context, group)?;
-    parts.retain(|part| part.group.as_ref() == Some(&group.name) || part.parent.as_ref() == Some(&group.name));
-    let parts = parts.iter().filter(|part| part.status != Status::Ok);
-    let mut parts = parts.map(|part| supervisor::observe(&context.store, &part.name)).collect::<Result<Vec<_>>>()?;
-    parts.retain(|part| part.failure_class == Some(FailureClass::Lost));
-    Ok(parts.into_iter().partition(|part| held::was_dropped(&context.store, part)))
-}
-
-/// Members that have yet to start will get this caller's environment.
-pub(super) fn check_accounts(context: &Context, members: &[Record]) -> Result<()> {
-    launch::check_can_launch(context)?;
-    let check = |member: &Record| launch::check_account(&context.store.get(&member.name)?.spec.agent, &context.env);
-    members.iter().try_for_each(check)
-}
-
-/// Gives a finished group a new coordinator, for which its members that never started wait again.
-pub(super) fn revive_group(
-    context: &Context,
-    group: &Record,
-    change: impl FnOnce(&mut Run) -> Result<()>,
-) -> Result<Option<Record>> {
-    let store = &context.store;
-    supervisor::revive(store, &group.name, &context.env, |run| {
-        change(run)?;
-        // An autopilot starts its tracks and its verifier on the account that it began with.
-        if run.record.kind == Kind::Autopilot || run.spec.judge.is_some() {
-            launch::check_account(&run.spec.agent, &context.env)?;
-        }
-        for member in run.record.members.iter().filter_map(|name| store.find(name).transpose()) {
-            let member = member?;
-            if held::was_dropped(store, &member.record) {
-                held::hold_again(store, member)?;
-            }
-        }
-        Ok(())
-    })
 }
 
 pub(super) fn recover_one(context: &Context, record: &Record, dry_run: bool) -> Result<Recovery> {

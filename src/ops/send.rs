@@ -5,11 +5,11 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::{Context, wait};
+use super::{Context, regroup, wait};
 use crate::launch;
 use crate::model::{
     Caps, Delivery, Error, Event, Kind, LogLine, Message, Receipt, Record, Request, Result, Run, RunOptions, Stage,
-    TurnCause, Used, new_token,
+    TurnCause, Used, new_token, text,
 };
 use crate::os::{files, socket};
 use crate::supervisor::{self, client, post, prompts, queue};
@@ -39,8 +39,7 @@ pub fn send(context: &Context, name: &str, send: &Send) -> Result<Sent> {
     let name = run.name();
     launch::profiles::check_offered(context, &run.spec.agent.profile)?;
     if run.record.kind != Kind::Run {
-        let error = Error::refused(format!("`{name}` is a group, which has no conversation"));
-        return Err(error.hint(format!("send to a member: depute list --group {name}")));
+        return send_to_group(context, &run, send);
     }
     raise_caps(context, &run, &send.caps)?;
     let text = send.text.clone().or_else(|| send.interrupt.then(|| prompts::CARRY_ON.to_owned()));
@@ -75,6 +74,26 @@ pub fn send(context: &Context, name: &str, send: &Send) -> Result<Sent> {
 }
 
 /// Checks the new caps, and sets those that are a ledger's.
+/// A group takes no text. It can have its ledger raised, and be told to carry on.
+fn send_to_group(context: &Context, group: &Run, send: &Send) -> Result<Sent> {
+    let name = group.name();
+    let own_caps = Caps { tree_budget_usd: None, tree_max_tokens: None, ..send.caps };
+    if send.text.is_some() || send.interrupt || own_caps != Caps::default() {
+        let error = Error::refused(format!("`{name}` is a group, which has no conversation and no cap but its ledger"));
+        return Err(error.hint(format!("send to a member: depute list --group {name}")));
+    }
+    let now = supervisor::observe(&context.store, name)?;
+    if !now.is_finished() && send.caps == Caps::default() {
+        return Err(Error::refused(format!("`{name}` is still working")).hint(format!("depute wait {name}")));
+    }
+    raise_caps(context, group, &send.caps)?;
+    let revived = if now.is_finished() { regroup::carry_on(context, &now)? } else { None };
+    let delivery = if revived.is_some() { Delivery::Resumed } else { Delivery::Queued };
+    let (record, warnings) = revived.unwrap_or((now, Vec::new()));
+    let note = (!warnings.is_empty()).then(|| text::some_of(&warnings, 3));
+    Ok(Sent { receipt: Receipt { delivery, turn: record.turn, note }, record, delivery })
+}
+
 fn raise_caps(context: &Context, run: &Run, caps: &Caps) -> Result<()> {
     if *caps == Caps::default() {
         return Ok(());

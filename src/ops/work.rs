@@ -33,7 +33,8 @@ impl Work {
         }
         let mut members = Vec::new();
         for name in &record.members {
-            if context.store.find(name)?.is_some() {
+            // One that has not begun has no work, and its branch is only a name.
+            if context.store.find(name)?.is_some_and(|member| member.record.started_at.is_some()) {
                 members.extend(Self::get(context, name)?.expand(context)?);
             }
         }

@@ -53,7 +53,10 @@ fn gate_tag(checked: &Checked) -> Html {
 /// The gravest first. A judge's are shown once, under the run that it judged.
 fn findings(report: &Report) -> Html {
     let mut found = Vec::new();
-    for Entry { record, .. } in &report.runs {
+    // A group with no branch of its own only repeats a member's.
+    for Entry { record, .. } in
+        report.runs.iter().filter(|run| run.record.kind == Kind::Run || run.record.branch.is_some())
+    {
         let judged = report.runs.iter().find(|run| Some(&run.record.name) == record.parent.as_ref());
         let review = record.review.iter().filter(|_| judged.is_none_or(|judged| judged.record.review.is_none()));
         found.extend(review.flat_map(|review| &review.findings).map(|finding| (record, finding)));

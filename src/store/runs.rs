@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use rusqlite::{ToSql, params};
 
 use super::{Store, from_json, to_json};
-use crate::model::{Because, Error, Record, Result, Run, text};
+use crate::model::{Because, Error, Kind, Record, Result, Run, text};
 use crate::os::files;
 
 /// Which records to list. Every condition that is set must hold.
@@ -17,6 +17,7 @@ pub struct Filter<'a> {
     pub owner: Option<&'a str>,
     pub group: Option<&'a str>,
     pub parent: Option<&'a str>,
+    pub no_members: bool,
     /// Only the newest so many.
     pub limit: Option<u32>,
 }
@@ -79,6 +80,9 @@ impl Store {
     /// Oldest first, as stored, without answers.
     pub fn records(&self, filter: Filter) -> Result<Vec<Record>> {
         let mut sql = format!("SELECT record FROM runs WHERE {}", if filter.unfinished { "NOT finished" } else { "1" });
+        if filter.no_members {
+            sql += " AND member_of IS NULL";
+        }
         let mut values: Vec<&dyn ToSql> = Vec::new();
         for (column, value) in [("owner", &filter.owner), ("member_of", &filter.group), ("parent", &filter.parent)] {
             if let Some(value) = value {
@@ -116,7 +120,7 @@ impl Store {
     /// Makes a group's spend that of its members and of what was started within it.
     pub fn add_up(&self, group: &mut Record) -> Result<()> {
         let mut runs = self.records(Filter { group: Some(&group.name), ..Filter::default() })?;
-        runs.extend(self.started_within(&group.name)?);
+        runs.extend(self.started_within(&group.name)?.into_iter().filter(|record| record.kind == Kind::Run));
         group.add_up(&runs);
         Ok(())
     }

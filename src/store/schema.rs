@@ -24,6 +24,7 @@ CREATE TABLE pauses (engine TEXT, account TEXT, until INTEGER, reason TEXT, PRIM
 ", "
 ALTER TABLE runs ADD COLUMN revision INTEGER NOT NULL DEFAULT 0;
 CREATE INDEX revisions ON runs(revision);
+CREATE INDEX ports ON runs(port) WHERE NOT finished;
 "];
 
 pub(super) fn open(root: &Path) -> Result<Connection> {

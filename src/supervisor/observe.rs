@@ -72,9 +72,10 @@ pub fn settle(store: &Store, seen: Run, cause: Option<Failure>) -> Result<Record
     }
     // A revived run has a new token, so however late this comes it cannot touch the new processes.
     let token = &seen.spec.token;
-    process::sweep(launcher::grace(&seen.spec.agent, Duration::from_millis(500)), || {
-        process::trees(|process| process.has_token(token), nesting::ends_by_itself)
-    });
+    if !dir.is_held() {
+        let left = || process::trees(|process| process.has_token(token), nesting::ends_by_itself);
+        process::sweep(launcher::grace(&seen.spec.agent, Duration::from_millis(500)), left);
+    }
     let (run, dispatch) = store.write(|| {
         let mut run = store.get(seen.name())?;
         if run.record.is_finished() || run.spec.token != *token || dir.is_supervised() {

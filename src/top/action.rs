@@ -3,7 +3,7 @@
 use crate::engine::pane::has_interface;
 use crate::model::{Error, FailureClass, Kind, Record, Request, Result, Status, text};
 use crate::ops::collect::{self, Outcome};
-use crate::ops::{Context, kill, read, recover, send};
+use crate::ops::{Context, kill, read, recover, select, send};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Verb {
@@ -12,6 +12,7 @@ pub enum Verb {
     Deny(Request, String),
     Kill,
     Recover,
+    Select,
     Collect,
     Attach { interrupt: bool },
 }
@@ -22,15 +23,20 @@ pub struct Action {
     pub verb: Verb,
 }
 
+fn is_undecided(record: &Record) -> bool {
+    record.kind == Kind::BestOf && record.winner.is_none()
+}
+
 /// The keys that apply to this run, each with its word and its verb.
 pub fn offered(record: &Record) -> Vec<(char, &'static str, Verb)> {
     let (is_run, request) = (record.kind == Kind::Run, record.request.clone());
-    let can_land = record.status == Status::Ok && (record.branch.is_some() || !is_run);
+    let can_land = record.status == Status::Ok && (record.branch.is_some() || !is_run) && !is_undecided(record);
     let all = [
         request.clone().map(|request| ('a', "approve", Verb::Approve(request))),
         request.map(|request| ('d', "deny", Verb::Deny(request, String::new()))),
         is_run.then(|| ('s', "send", Verb::Send(String::new()))),
         (record.failure_class == Some(FailureClass::Lost)).then_some(('r', "recover", Verb::Recover)),
+        (is_undecided(record) && record.is_finished()).then_some(('w', "winner", Verb::Select)),
         can_land.then_some(('c', "collect", Verb::Collect)),
         (!record.is_finished()).then_some(('x', "kill", Verb::Kill)),
         (is_run && record.session_id.is_some() && has_interface(record.engine))
@@ -47,6 +53,8 @@ pub fn why_not(key: char, record: &Record) -> Option<String> {
         'o' if !has_interface(record.engine) => "is on an engine whose interface depute cannot open",
         'o' => "has no conversation yet",
         'c' if record.status != Status::Ok => "has not ended ok",
+        'c' if is_undecided(record) => "has no winner yet: w selects one",
+        'w' => "is not a finished best-of-N that lacks a winner",
         'c' => "has no branch: its changes are already in place",
         'r' => "is not lost",
         'x' => "has finished",
@@ -65,6 +73,7 @@ impl Action {
             Verb::Deny(..) => format!("Deny {name}'s request. A reason, if any:"),
             Verb::Kill => format!("Kill {name} and all that it started?"),
             Verb::Recover => format!("Take up {name} where it was lost?"),
+            Verb::Select => format!("Rank the attempts of {name}, and make the best its winner?"),
             Verb::Collect => format!("Merge {name} into {target}?"),
             Verb::Attach { .. } => format!("Interrupt {name} and open its conversation?"),
         }
@@ -84,6 +93,7 @@ impl Action {
             Verb::Approve(_) | Verb::Deny(..) => "answering",
             Verb::Kill => "killing",
             Verb::Recover => "recovering",
+            Verb::Select => "ranking",
             Verb::Collect => "collecting",
             Verb::Attach { .. } => "attaching to",
         };
@@ -112,6 +122,12 @@ impl Action {
             Verb::Recover => {
                 let recoveries = recover::recover(context, std::slice::from_ref(name), false)?;
                 recoveries.into_iter().find_map(|it| it.error).map_or(Ok(format!("{name} is taken up")), Err)
+            }
+            Verb::Select => {
+                let selected = select::select(context, name, &Default::default(), Default::default(), &|_| {})?;
+                let won = selected.winner.as_ref().map(|winner| format!("the winner is {winner}"));
+                let said = won.into_iter().chain(selected.warnings).collect::<Vec<_>>().join("; ");
+                if selected.winner.is_some() { Ok(said) } else { Err(Error::failed(said).within("no winner")) }
             }
             Verb::Collect => self.collect(context),
             Verb::Attach { interrupt } => super::terminal::attach(name, *interrupt),

@@ -14,7 +14,7 @@ use crate::model::{Record, text};
 /// From this many columns the panel is beside the list, and no longer under it.
 const WIDE: u16 = 140;
 
-const HELP: [(&str, &str); 14] = [
+const HELP: [(&str, &str); 15] = [
     ("↑ ↓ j k g G", "move; in the full panel, scroll"),
     ("← → space", "close or open a tree"),
     ("tab 1 2 3 4", "show the log, answer, diff or findings"),
@@ -26,6 +26,7 @@ const HELP: [(&str, &str); 14] = [
     ("x", "kill"),
     ("r", "recover a lost run"),
     ("o", "attach: open the engine's own interface"),
+    ("w", "select the winner of a best-of-N"),
     ("c", "collect: merge the work into your branch"),
     ("esc", "cancel, or clear the filter"),
     ("q", "quit; the runs go on"),

@@ -13,6 +13,7 @@ mod engines;
 mod evidence;
 mod garbled;
 mod gates;
+mod groups;
 mod install;
 mod landing;
 mod layers;

@@ -102,3 +102,39 @@ fn a_child_writes_one_only_where_it_may_write() {
     assert!(record["answer"].as_str().unwrap().contains("beyond its parent's access"), "{record:#}");
     assert!(world.read("inside.html").contains("running") && !world.root.join("outside.html").exists());
 }
+
+#[test]
+fn a_best_of_n_has_its_diffs_side_by_side_and_counts_its_spend_once() {
+    let world = World::with_repo();
+    let script = "run echo $DEPUTE_NAME > who\nusage 100 10 0.25";
+    world.in_place("b", &["--n", "2", "--verify", "grep b-2 who", "--verify-fixups", "0"], script);
+    world.depute(["select", "b"]).ok();
+    let probe = "{
+        sides: all('.sides .card').map(it => [it.className, it.querySelector('.Added').textContent]),
+        rows: new Set(all('.sides .card').map(it => it.offsetTop)).size,
+        cost: all('dd')[1].textContent,
+        meters: all('.meter i').map(it => it.style.width),
+    }";
+    let sides = [["card", "+b-1"], ["card winner", "+b-2"]];
+    let found = inspect(&world, world.depute(["report", "b"]).ok().stdout, probe);
+    assert_eq!(found, json!({"sides": sides, "rows": 1, "cost": "$0.50", "meters": ["100%", "50%", "50%"]}));
+}
+
+#[test]
+fn a_plan_has_its_graph() {
+    let world = World::with_repo();
+    let nodes = [("last", "'left', 'right', 'first'", "say"), ("first", "", "say")];
+    let nodes = nodes.into_iter().chain([("left", "'first'", "fail auth"), ("right", "'first'", "say")]);
+    let node = |(name, after, step)| format!("[[nodes]]\nname = '{name}'\nafter = [{after}]\nprompt = '{step} it'\n");
+    let defaults = "[defaults]\nprofile = 'scripted'\nrole = 'research'\n".to_owned();
+    world.write("p.toml", defaults + &nodes.map(node).collect::<String>());
+    world.depute(["plan", "run", "p.toml"]).exits(1);
+    let probe = "{
+        edges: all('svg path').length,
+        boxes: all('svg g').sort((a, b) => a.getCTM().e - b.getCTM().e)
+            .map(it => [...it.querySelectorAll('text')].map(it => it.textContent)),
+    }";
+    let boxes = [["first", "ok"], ["left", "auth"], ["right", "ok"], ["last", "dependency"]];
+    let found = inspect(&world, world.depute(["report", "p"]).ok().stdout, probe);
+    assert_eq!(found, json!({"edges": 5, "boxes": boxes}));
+}

@@ -196,3 +196,20 @@ fn it_needs_a_terminal_and_is_not_for_children() {
     let depute = quote(env!("CARGO_BIN_EXE_depute"));
     world.depute(["run", "scripted", &format!("show {depute} top --json 2>&1")]).stdout_has("a child cannot");
 }
+
+#[test]
+fn a_group_is_a_tree_with_its_ledger_and_its_winner() {
+    let desk = Desk::new();
+    let gate = desk.gate();
+    let options = ["--n", "2", "--tree-budget-usd", "4", "--verify", "grep b-2 who", "--verify-fixups", "0"];
+    let script = format!("usage 100 10 0.25\nrun {}\nrun echo $DEPUTE_NAME > who", gate.command());
+    desk.command(["spawn", "scripted", "--name", "b"]).args(options).arg(script).run().ok();
+    let top = Top::open(&desk, "");
+    top.row(&["b ▾", "● running", "$0.50/$4.00"]).row(&["├ b-1", "$0.25"]).row(&["└ b-2", "$0.25"]);
+    gate.open();
+    top.row(&["b ▾", "✓ ok"]).row(&["├ b-1", "✗ verify"]).keys(&["c"]).shows("has no winner yet");
+    top.keys(&["w"]).shows("Rank the attempts of b").keys(&["y"]).row(&["└ b-2 ★", "✓ ok"]);
+    top.keys(&["Space"]).shows("b ▸").hides("├ b-1").keys(&["3"]).shows("+b-2");
+    top.keys(&["c"]).shows("Merge b into main").keys(&["y"]).shows("b-2 landed on main");
+    assert_eq!(desk.read("who"), "b-2\n");
+}

@@ -85,7 +85,7 @@ impl Plan {
         let top = document::parse(source).map_err(|(line, error)| remarks.mistake(line, error)).ok()?;
         let home = source.path.parent().unwrap_or(&context.cwd);
         let mut reader = Reader { context, home, option_keys: RunOptions::keys(), remarks };
-        let name = plain_name(&source.path.file_stem().unwrap_or_default().to_string_lossy());
+        let name = source.default_name.clone();
         let (dir, defaults) = (context.cwd.clone(), Section::default());
         let mut plan = Self { name, description: None, dir, defaults, nodes: Vec::new(), integrate: None };
         for (key, item) in reader.entries(&top, "a plan") {
@@ -212,9 +212,10 @@ impl Reader<'_> {
             ("profile" | "engine", _) => section.profile = typed(item)?,
             ("prompt", _) | ("task", Place::Integrate) => section.prompt = Some(checked_prompt(typed(item)?)?),
             ("prompt_file", _) => {
-                let prompt = files::read_text(&self.path(&typed::<PathBuf>(item)?), LONGEST_PROMPT)?;
+                let prompt = files::read_text(&self.plain_file(item)?, LONGEST_PROMPT)?;
                 section.prompt = Some(checked_prompt(prompt)?);
             }
+            ("schema", _) => return self.plain_file(item).and_then(|_| option(key, item.value.clone())),
             ("track", _) => section.track = typed(item)?,
             ("diff", _) => section.diff = typed(item)?,
             ("description", _) => {}
@@ -240,6 +241,15 @@ impl Reader<'_> {
             _ => return Err(unknown(&item.key, self.option_keys.iter().map(String::as_str).chain(OWN_KEYS))),
         }
         Ok(None)
+    }
+
+    /// Reading anything else, such as /dev/stdin, could wait for ever or take the caller's next message.
+    fn plain_file(&self, item: &Item) -> Result<PathBuf> {
+        let path = self.path(&typed::<PathBuf>(item)?);
+        if path.is_file() {
+            return Ok(path);
+        }
+        Err(Error::refused(format!("`{}`: {} is not a file", item.key, path.display())))
     }
 
     fn path(&self, path: &Path) -> PathBuf {

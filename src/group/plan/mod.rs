@@ -13,7 +13,7 @@ pub use file::{Plan, TrackKind, plain_name};
 pub(super) use order::Edges;
 pub use resolve::{Resolved, resolve, resolve_nodes};
 
-use crate::launch::Context;
+use crate::launch::{self, Context};
 use crate::model::{Error, Result, text};
 use crate::os::files;
 
@@ -22,19 +22,21 @@ const MOST_SHOWN: usize = 50;
 
 pub struct Source {
     pub text: String,
-    /// Its paths are relative to this file's directory, and its default name is this file's.
+    /// Its paths are relative to this file's directory.
     pub path: PathBuf,
+    default_name: String,
 }
 
 impl Source {
     pub fn file(context: &Context, path: &Path) -> Result<Self> {
         let path = context.path(path);
-        Ok(Self { text: files::read_text(&path, LONGEST_PLAN)?, path })
+        let default_name = plain_name(&path.file_stem().unwrap_or_default().to_string_lossy());
+        Ok(Self { text: files::read_text(&path, LONGEST_PLAN)?, path, default_name })
     }
 
-    /// A plan that is in no file. Its paths are relative to the caller's directory.
+    /// A plan that is in no file. Its paths are relative to the caller's directory, and with no name it is a new plan.
     pub fn inline(context: &Context, text: String) -> Self {
-        Self { text, path: context.cwd.join("plan") }
+        Self { text, path: context.cwd.join("plan"), default_name: launch::pick_name(&context.store) }
     }
 
     pub fn label(&self) -> String {

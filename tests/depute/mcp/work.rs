@@ -1,17 +1,9 @@
-//! Reviews, groups and landing.
+//! Reviews and landing.
 
 use serde_json::json;
 
+use crate::groups::JUDGES;
 use crate::support::World;
-
-const JUDGES: &str = r#"
-[profiles.yes]
-engine = "scripted"
-system_prompt = 'say {"verdict": "approve", "summary": "Fine.", "findings": []}'
-[profiles.no]
-engine = "scripted"
-system_prompt = 'say {"verdict": "revise", "summary": "No.", "findings": [{"severity": "critical", "fix_before": "implementation", "file": "README.md", "line": 1, "issue": "It is wrong.", "fix": null}]}'
-"#;
 
 #[test]
 fn a_lead_reviews_judges_and_lands() {
