@@ -105,8 +105,14 @@ pub fn follow(context: &Context, out: &Output, started: &Record, signals: Option
         return Ok(0);
     };
     let record = start::attend(context, &started.name, signals, out)?;
-    out.tell(members(context, &record)?.strip_prefix('\n').unwrap_or_default());
+    tell_members(context, out, &record)?;
     Ok(start::print_answer(out, record, None, &started.warnings))
+}
+
+/// Shows a group's table ahead of its answer.
+pub fn tell_members(context: &Context, out: &Output, record: &Record) -> Result<()> {
+    members(context, record)?.strip_prefix('\n').iter().for_each(|table| out.tell(format!("{table}\n")));
+    Ok(())
 }
 
 /// The records, with each small group followed by its members.
@@ -133,7 +139,10 @@ pub fn members(context: &Context, group: &Record) -> Result<String> {
     }
     let row = |member: &Record| {
         [
-            member.name.strip_prefix(&format!("{}-", group.name)).unwrap_or("").to_owned(),
+            match group.kind {
+                Kind::BestOf => text::one_line(&member.profile, 30),
+                _ => member.name.strip_prefix(&format!("{}-", group.name)).unwrap_or("").to_owned(),
+            },
             member.name.clone(),
             render::state(member),
             member.started_at.map_or(String::new(), |_| short_time(member.elapsed(now))),
@@ -143,10 +152,10 @@ pub fn members(context: &Context, group: &Record) -> Result<String> {
     };
     let part = match group.kind {
         Kind::Autopilot => "TRACK",
-        Kind::BestOf => "ATTEMPT",
+        Kind::BestOf => "PROFILE",
         _ => "NODE",
     };
-    let table = table(&[part, "RUN", "STATE", "TIME", "SPEND", ""], members.iter().map(row));
+    let table = table(&[part, "RUN", "STATE", "TIME", "SPEND", "DETAIL"], members.iter().map(row));
     let more = if more > 0 {
         styled(DIM, format!("\nand {more} more: depute list --group {}", group.name))
     } else {

@@ -117,7 +117,7 @@ pub fn status(record: &Record) -> String {
         ("branch", record.branch.clone()),
         ("changed", record.changes.as_ref().map(|changes| text::some_of(&changes.files, 8))),
         ("winner", record.winner.clone()),
-        ("turn", Some(format!("{}, in {}", record.turn, path(&record.turn_dir)))),
+        ("turn", (record.kind == Kind::Run).then(|| format!("{}, in {}", record.turn, path(&record.turn_dir)))),
         ("silent for", record.activity_s.map(|seconds| format!("{seconds}s"))),
         ("ends by", record.ends_by.map(local_time)),
     ];

@@ -80,6 +80,7 @@ impl Run {
         render::launch_summary(out, &started);
         let started = started.record;
         let record = attend(context, &started.name, &signals, out)?;
+        super::group::tell_members(context, out, &record)?;
         Ok(print_answer(out, record, self.max_chars, &started.warnings))
     }
 }

@@ -11,7 +11,7 @@ use crate::ops::{Context, kill, read, send};
 
 #[derive(Args)]
 pub struct Send {
-    /// The run
+    /// The run, or with no text a group
     name: String,
     #[command(flatten)]
     prompt: Prompt,

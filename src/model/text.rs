@@ -55,7 +55,12 @@ pub fn decode(bytes: &[u8]) -> Option<String> {
 /// The candidate that `typed` most likely meant.
 pub fn nearest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let typed = head(typed, 100).to_lowercase();
-    let scored = candidates.into_iter().map(|name| (strsim::jaro_winkler(&typed, &name.to_lowercase()), name));
+    let score = |name: String| {
+        // Jaro-Winkler misses two letters swapped in a short word.
+        let is_one_slip = name.len() > 2 && strsim::osa_distance(&typed, &name) == 1;
+        strsim::jaro_winkler(&typed, &name).max(if is_one_slip { 0.85 } else { 0.0 })
+    };
+    let scored = candidates.into_iter().map(|name| (score(name.to_lowercase()), name));
     scored.filter(|(score, _)| *score > 0.8).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, name)| name)
 }
 

@@ -25,7 +25,7 @@ fn the_best_attempt_is_selected_and_lands_and_the_others_are_saved() {
     let group = world.in_place("b", &options, &script);
     assert_eq!((&group["answer"], &group["cost_usd"], &group["winner"]), (&json!("b-4"), &json!(1.0), &Value::Null));
     assert_eq!(states(&world, "b"), ["ok", "verify", "ok", "ok"]);
-    world.depute(["status", "b"]).ok().stdout_has("ATTEMPT").stdout_has("b-2");
+    world.depute(["status", "b"]).ok().stdout_has("b-2  verify");
     world.depute(["list"]).ok().stdout_has("\n  b-3 ");
     world.depute(["collect", "b"]).refused("has no winner");
     world.depute(["diff", "b"]).ok().stdout_has("+bad").stdout_has("+9");

@@ -20,7 +20,7 @@ fn a_best_of_three_is_judged_and_collected() {
     let world = World::with_repo();
     for (engine, lines) in [("claude", 1), ("codex", 3), ("opencode", 2)] {
         let edit = Step::shell(format!("yes BY-{engine} | head -{lines} > a.txt"));
-        world.model.script_for(engine, "THE-TASK", [edit, Step::text("Done.")]);
+        world.model.script_for(engine, "THE-TASK", [edit, Step::text(format!("SAYS-{engine}"))]);
     }
     world
         .depute([
@@ -37,7 +37,7 @@ fn a_best_of_three_is_judged_and_collected() {
         .ok();
     assert_eq!(states(&world, "b"), ["ok"; 3]);
     for engine in ["claude", "codex", "opencode"] {
-        world.model.script(&format!("+BY-{engine}"), [verdict(engine == "codex")]);
+        world.model.script(&format!("SAYS-{engine}"), [verdict(engine == "codex")]);
     }
     let selected = world.depute(["select", "b", "--judge", "--json"]).ok().json();
     assert_eq!((&selected["winner"], &selected["warnings"]), (&json!("b-2"), &json!([])));
