@@ -37,6 +37,10 @@ pub fn resolve(context: &Context, profile: &str, asked: &RunOptions, prompt: &st
             let options = RunOptions { name, n, on_finish, out_dir, race: merged.race, ..member.spec.options.clone() };
             Roster::new(context, Kind::BestOf, &member.spec, options, &member.spec.cwd, prompt)
         });
+        if asked.model.is_some() && member.record.engine != roster.group.record.engine {
+            let error = Error::refused("--model names one engine's model, and the attempts are on several engines");
+            return Err(error.hint("--tier, or a profile with its model for each"));
+        }
         member.record.warnings.iter().for_each(|warning| roster.group.record.warn(warning));
         roster.add(member, prompt.to_owned());
     }

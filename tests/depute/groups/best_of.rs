@@ -105,6 +105,7 @@ fn every_attempt_starts_or_none() {
     let spawn = |options: &[&str]| world.command(["spawn", "scripted", "--name", "b", "say x"]).args(options).run();
     spawn(&["--n", "3"]).refused("`b-3` exists");
     spawn(&["--engines", "scripted,nonesuch"]).refused("nonesuch");
+    spawn(&["--engines", "scripted,claude", "--model", "opus"]).refused("several engines");
     spawn(&["--n", "0"]).refused("2 to 32");
     spawn(&["--n", "33"]).refused("2 to 32");
     spawn(&["--race"]).refused("several attempts");
@@ -141,6 +142,19 @@ fn a_blocked_attempt_blocks_its_group_and_an_interrupt_kills_all() {
     caller.signal(rustix::process::Signal::INT);
     assert_eq!(caller.wait().exits(1).json()["failure_class"], "killed");
     assert_eq!(states(&world, "c"), ["killed", "killed"]);
+    world.assert_no_processes();
+}
+
+#[test]
+fn a_childs_group_borrows_its_slot_and_has_no_more_than_its_access() {
+    let world = World::with_repo();
+    world.configure("max_depth = 2\nmax_running = 1");
+    world.write("wide.toml", "[[nodes]]\nname = 'a'\nprofile = 'scripted'\naccess = 'full'\nprompt = 'say x'");
+    let script =
+        "show depute plan run wide.toml 2>&1\nshow depute run scripted --name b --n 2 'write a x' && depute select b";
+    let answer = world.in_place("above", &[], script)["answer"].to_string();
+    assert!(answer.contains("its parent's access") && answer.contains("b-2"), "{answer}");
+    assert_eq!([&world.record("b")["parent"], &world.record("b")["winner"]], ["above", "b-1"]);
     world.assert_no_processes();
 }
 
