@@ -9,7 +9,7 @@ use crate::support::{Gate, World};
 /// As a power cut would: no process sees another die.
 fn kill_everything(world: &World) {
     for signal in [Signal::STOP, Signal::KILL] {
-        world.processes().iter().for_each(|process| _ = process.signal(signal));
+        world.processes().iter().for_each(|process| process.signal(signal));
     }
     world.assert_no_processes();
 }
