@@ -23,10 +23,26 @@ impl Record {
         tokens.into_iter().chain(cost).collect::<Vec<_>>().join(", ")
     }
 
+    /// A run's profile, or what kind of group it is.
+    pub fn who(&self) -> String {
+        match self.kind {
+            Kind::Run => self.profile.clone(),
+            Kind::BestOf => format!("best of {}", self.members.len()),
+            kind => kind.to_string(),
+        }
+    }
+
+    /// The name to show under its group or parent, without that one's name in front, unless only a number is left.
+    pub fn short_name(&self) -> &str {
+        let above = self.group.as_ref().or(self.parent.as_ref());
+        let rest = above.and_then(|above| self.name.strip_prefix(above)?.strip_prefix('-'));
+        rest.filter(|rest| rest.starts_with(char::is_alphabetic)).unwrap_or(&self.name)
+    }
+
     /// `claude (opus) · 1.2k tokens, $0.03 · 2 files, +10 -3`, printable.
     pub fn facts(&self) -> String {
         let model = self.model.as_ref().map_or(String::new(), |model| format!(" ({model})"));
-        let who = if self.kind == Kind::Run { format!("{}{model}", self.profile) } else { self.kind.to_string() };
+        let who = self.who() + if self.kind == Kind::Run { &model } else { "" };
         let facts = [who, self.spend(), self.changes.as_ref().map(Changes::summary).unwrap_or_default()];
         text::one_line(&facts.into_iter().filter(|fact| !fact.is_empty()).collect::<Vec<_>>().join(" · "), 300)
     }

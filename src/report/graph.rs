@@ -49,7 +49,6 @@ pub fn graph(report: &Report) -> Html {
         };
         html!(r#"<path d="M{} {} {} m-6 -4 l6 4 l-6 4"/>"#, x, y, path)
     });
-    let prefix = format!("{}-", report.root().name);
     let boxes = each(steps.iter().zip(&places), |(Entry { record, .. }, (x, y))| {
         html!(
             r##"<a href="#{}"><g class="{}" transform="translate({} {})"><rect width="{}" height="{}" rx="7"/>
@@ -60,7 +59,7 @@ pub fn graph(report: &Report) -> Html {
             y,
             WIDTH,
             HEIGHT,
-            text::one_line(record.name.strip_prefix(&prefix).unwrap_or(&record.name), 20),
+            text::one_line(record.short_name(), 20),
             record.state()
         )
     });

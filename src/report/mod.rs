@@ -38,7 +38,8 @@ pub fn page(report: &Report) -> String {
 }
 
 fn state(record: &Record) -> Html {
-    html!(r#"<span class="tag {}">{}</span>"#, record.status, record.state())
+    let failed = if record.failure_class.is_some() { "failed: " } else { "" };
+    html!(r#"<span class="tag {}">{}{}</span>"#, record.status, failed, record.state())
 }
 
 fn link(record: &Record) -> Html {

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use super::html::{Html, each, html};
-use super::{gate_tag, link, state};
+use super::{gate_tag, state};
 use crate::model::summary::{short_count, short_time};
 use crate::model::{Kind, Ledger, Record, Status, text};
 use crate::ops::report::{Doing, Entry, Report};
@@ -61,9 +61,12 @@ pub fn timeline(report: &Report) -> Html {
             html!(r#"<div class="lane meter"><i class="running" style="width:{}%"></i></div>"#, share)
         });
         html!(
-            r#"<tr><td style="padding-left:{}px">{}<td>{}<td class="wide"><div class="lane">{}</div><td>{}<td>{}{}<td>{}"#,
+            r##"<tr><td style="padding-left:{}px"><a href="#{}">{}</a><td class="soft">{}<td>{}
+<td class="wide"><div class="lane">{}</div><td>{}<td>{}{}<td>{}"##,
             depth * 16,
-            link(record),
+            record.name,
+            if *depth == 0 { &record.name } else { record.short_name() },
+            record.who(),
             state(record),
             lane,
             short_time(record.elapsed(report.at)),
@@ -76,7 +79,7 @@ pub fn timeline(report: &Report) -> Html {
         html!(r#"<i class="{0}"></i>{0}"#, format!("{doing:?}"))
     });
     html!(
-        r#"<table class="runs"><tr><th>Run<th>State<th><div class="axis"><span>0s</span><span>{}</span></div>
+        r#"<table class="runs"><tr><th>Run<th>Profile<th>State<th><div class="axis"><span>0s</span><span>{}</span></div>
 <th>Time<th>Spend<th>Gates{}</table><div class="key soft">{}</div>"#,
         short_time(length(start, end)),
         rows,

@@ -138,10 +138,15 @@ impl Dashboard {
 
 /// What the list has no room for.
 fn summary(record: &Record, width: usize) -> Vec<Line<'static>> {
-    let facts = Span::styled(format!("  {}  ", record.facts()), DIM);
-    let warnings = (!record.warnings.is_empty()).then(|| text::count(record.warnings.len(), "warning"));
+    let warnings =
+        (!record.warnings.is_empty()).then(|| format!("  {}", text::count(record.warnings.len(), "warning")));
+    let (name, facts) = (Span::styled(record.name.clone(), BOLD), record.facts());
     let warnings = Span::styled(warnings.unwrap_or_default(), NOTABLE);
-    let mut lines = vec![Line::from(vec![Span::styled(record.name.clone(), BOLD), facts, warnings])];
+    let mut lines = vec![Line::from(vec![name.clone(), Span::styled(format!("  {facts}"), DIM), warnings.clone()])];
+    if lines[0].width() > width {
+        lines = vec![Line::from(vec![name, warnings])];
+        lines.extend(look::paragraph(&facts, DIM, width).take(2));
+    }
     if let Some(doing) = record.doing().filter(|_| record.reason.is_some() || record.request.is_some()) {
         lines.extend(look::paragraph(&doing, if record.is_finished() { BAD } else { NOTABLE }, width).take(3));
     }

@@ -6,15 +6,15 @@ use ratatui::prelude::{Buffer, Line, Rect, Span, Style};
 use super::board::{Board, Row};
 use super::look::{self, BAD, BOLD, DIM, GOOD, NOTABLE, PLAIN};
 use crate::model::summary::{short_count, short_time};
-use crate::model::{Kind, Ledger, Record, Status, text};
+use crate::model::{Ledger, Record, Status, text};
 
 const TITLES: [&str; 7] = ["NAME", "STATE", "PROFILE", "TIME", "SPEND", "GATES", "ACTIVITY"];
 const PROFILE: usize = 2;
 const ACTIVITY: usize = 6;
 /// Under this many columns a gate has only its initial.
-const NARROW: u16 = 90;
+const NARROW: u16 = 110;
 /// The columns that the activity keeps, at the cost of the profile's.
-const ROOM_FOR_ACTIVITY: usize = 28;
+const ROOM_FOR_ACTIVITY: usize = 26;
 
 /// `first` is the first row on the screen, which moves to keep the cursor there.
 pub fn draw(board: &Board, first: &mut usize, area: Rect, buffer: &mut Buffer) {
@@ -57,19 +57,19 @@ pub fn draw(board: &Board, first: &mut usize, area: Rect, buffer: &mut Buffer) {
 fn cells(board: &Board, row: &Row, record: &Record, width: u16, now: Timestamp) -> [Line<'static>; 7] {
     let has_won = record.group.as_ref().and_then(|group| board.get(group)?.winner.as_ref()) == Some(&record.name);
     let fold = row.is_open.map_or("", |is_open| if is_open { " ▾" } else { " ▸" });
+    let name = if row.branch.is_empty() { &record.name } else { record.short_name() };
     let name = Line::from(vec![
         Span::styled(row.branch.clone(), DIM),
-        Span::styled(shorten(&record.name, usize::from(width) / 4), if record.is_finished() { PLAIN } else { BOLD }),
+        Span::styled(shorten(name, usize::from(width) / 4), if record.is_finished() { PLAIN } else { BOLD }),
         Span::styled(if has_won { " ★" } else { "" }, NOTABLE),
         Span::styled(fold, DIM),
     ]);
-    let profile = if record.kind == Kind::Run { record.profile.clone() } else { record.kind.to_string() };
     let time = short_time(std::time::Duration::from_secs(record.elapsed(now).as_secs()));
     let activity = match record.doing() {
         Some(doing) => Line::styled(doing, if record.status == Status::Blocked { NOTABLE } else { PLAIN }),
         None => Line::styled(text::one_line(&record.task, 200), DIM),
     };
-    let profile = Line::styled(text::one_line(&profile, 16), DIM);
+    let profile = Line::styled(text::one_line(&record.who(), 16), DIM);
     [
         name,
         look::state(record).into(),
@@ -96,9 +96,9 @@ fn spend(record: &Record, ledger: Option<&Ledger>) -> Line<'static> {
         (used as f64 / cap as f64, format!("{}/{} {unit}", short_count(used), short_count(cap)))
     };
     let priced = |used: Option<f64>, cap: f64| {
-        (used.unwrap_or(0.0) / cap, format!("{}/{}", used.map_or("-".to_owned(), text::dollars), text::dollars(cap)))
+        (used.unwrap_or(0.0) / cap, format!("{}/{}", used.map_or("-".to_owned(), cents), text::dollars(cap)))
     };
-    let cost = record.cost_usd.map(text::dollars);
+    let cost = record.cost_usd.map(cents);
     let capped = [
         limits.max_turns.map(|cap| counted(record.responses, cap, "turns")),
         ledger.and_then(|ledger| Some(counted(ledger.tokens, ledger.max_tokens?, "tok"))),
@@ -110,6 +110,11 @@ fn spend(record: &Record, ledger: Option<&Ledger>) -> Line<'static> {
         Some((share, shown)) => Line::styled(shown, if share >= 0.8 { NOTABLE } else { PLAIN }),
         None => cost.or((tokens > 0).then(|| format!("{} tok", short_count(tokens)))).unwrap_or_default().into(),
     }
+}
+
+/// A column of costs reads best in whole cents, but a small one must not read as none.
+fn cents(cost: f64) -> String {
+    text::dollars(if cost < 0.01 { cost } else { (cost * 100.0).round() / 100.0 })
 }
 
 fn gates(record: &Record, width: u16) -> Line<'static> {

@@ -89,6 +89,8 @@ fn it_goes_where_it_is_told_and_a_huge_diff_is_cut() {
     world.depute(["report", "a", "-o", "page.html"]).ok();
     let page = world.read("page.html");
     assert!(page.len() < 2 << 20 && page.contains("The rest is in <code>depute diff a"), "{}", page.len());
+    world.work("c", &[], "fail auth").run().exits(1);
+    world.depute(["report", "c"]).ok().stdout_has(">failed: auth<");
     world.depute(["report", "a", "-o", "no/such/page.html"]).refused("cannot write");
     world.depute(["report", "b", "-o", "page.html"]).refused("no run named");
     assert_eq!(world.read("page.html"), page);

@@ -140,6 +140,16 @@ fn a_slow_collect_leaves_the_screen_alive_and_outlasts_a_quit() {
 }
 
 #[test]
+fn at_80_columns_names_and_costs_are_short_and_the_panel_loses_no_fact() {
+    let desk = Desk::new();
+    let node = r#"name = "write-up", profile = "scripted", prompt = "usage 1 1 0.1234\nwrite f x""#;
+    desk.write("the-release.toml", format!("nodes = [{{ {node}, model = '{}' }}]", "m".repeat(20)));
+    desk.depute(["plan", "run", "the-release.toml"]).ok();
+    let top = Top::open(&desk, "");
+    top.row(&["└ write-up", "$0.12 "]).keys(&["j"]).shows("the-release-write-up").shows("1 file, +1 -0");
+}
+
+#[test]
 fn a_childs_escapes_stay_text_and_no_color_means_none() {
     let desk = Desk::new();
     let text = "\x1b]2;taken\x07\x1b[31mred 日本語";
