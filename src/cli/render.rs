@@ -93,6 +93,9 @@ pub fn launch_summary(out: &Output, Started { record, spec, withheld }: &Started
         Some(("access", format!("{}, in {place}", spec.access))),
         Some(("limits", limits.into_iter().flatten().collect::<Vec<_>>().join(", "))),
         Some(("billed to", spec.agent.account.billing.clone())),
+        spec.judge
+            .as_ref()
+            .map(|it| ("judge", format!("{}, billed to {}", it.agent.profile, it.agent.account.billing))),
         (!withheld.is_empty())
             .then(|| ("withheld", format!("{} (--env NAME passes one on)", text::some_of(withheld, 12)))),
         record.queue.as_ref().and(record.doing()).map(|doing| ("queued", doing)),

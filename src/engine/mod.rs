@@ -79,8 +79,8 @@ pub struct Launch<'a> {
     pub access: Access,
     /// Whether the kernel confines the process. If not, read-only rests on the engine's own settings.
     pub confined: bool,
-    /// The paths from `--writable`.
-    pub writable: &'a [PathBuf],
+    /// What its file tools must reach outside the project: `--writable`, and a reviewer's inputs.
+    pub extra_paths: &'a [PathBuf],
     pub ask: bool,
     pub mcp: McpMode,
     pub system_prompt: Option<&'a str>,

@@ -40,7 +40,7 @@ impl Driver {
             scratch: scratch.path(),
             access: Access::Workspace,
             confined: true,
-            writable: &[],
+            extra_paths: &[],
             ask: false,
             mcp: McpMode::None,
             system_prompt: None,

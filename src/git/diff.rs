@@ -10,6 +10,7 @@ use tempfile::TempDir;
 use super::Repo;
 use super::command::{Git, path_of, records};
 use super::in_place::InPlace;
+use super::snapshot::Draft;
 use crate::model::{Because, Changes, Env, Error, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -73,6 +74,19 @@ impl Diff {
     /// The same for two diffs exactly when both of their sides have the same content.
     pub fn id(&self) -> String {
         format!("{}..{}", self.from, self.to)
+    }
+
+    /// The caller's uncommitted change, without the new files that `is_foreign` picks by path from the top level.
+    pub fn without_new(self, is_foreign: impl Fn(&Path) -> bool) -> Result<Self> {
+        let Some(store) = &self._store else { return Ok(self) };
+        let added = self.git.call(DIFF).args(["-z", "--name-only", "--diff-filter=A", &self.from, &self.to]).bytes()?;
+        let foreign: Vec<PathBuf> = records(&added).map(path_of).filter(|path| is_foreign(path)).collect();
+        if foreign.is_empty() {
+            return Ok(self);
+        }
+        let draft = Draft::of_tree(&self.git, store.path(), &self.to)?;
+        draft.git.call(&["update-index", "--force-remove", "-z", "--stdin"]).input_paths(foreign).run()?;
+        Ok(Self { to: draft.tree()?, ..self })
     }
 
     /// The part of the change that came after `tree`, which it must not outlive.

@@ -57,6 +57,8 @@ pub struct Assignment {
     pub stages: Vec<String>,
     /// What is reviewed, for people.
     pub scope: String,
+    /// The directory of the files that its prompt names.
+    pub inputs: PathBuf,
     /// The id of the diff.
     pub content: Option<String>,
     /// A digest of the reviewer and of all that it is shown. A verdict is reused only for the same.

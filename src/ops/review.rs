@@ -5,13 +5,13 @@ use std::path::Path;
 use super::start::{Started, start_by};
 use super::work::Work;
 use super::{Context, diff};
-use crate::git::{Diff, Repo};
+use crate::git::{Diff, Repo, Workspace};
 use crate::launch;
 use crate::model::{Error, Result, Run, RunOptions, text};
 use crate::review::Material;
 pub use crate::review::Terms;
 use crate::store::load_answer;
-use crate::supervisor::reviewer;
+use crate::supervisor::{self, reviewer};
 
 #[derive(Clone, Debug, Default)]
 pub struct Review {
@@ -64,7 +64,10 @@ pub fn review(context: &Context, profile: &str, review: &Review) -> Result<Start
 fn callers_diff(context: &Context, run: &Run, against: Option<&str>, scope: &str) -> Result<Diff> {
     let repo = Repo::require(&run.spec.cwd, &context.env, "reviewing a change");
     let repo = repo.map_err(|error| error.hint("--no-diff, with a context that names the files"))?;
-    let diff = Diff::of_caller(&repo, against, &context.env)?;
+    let mut diff = Diff::of_caller(&repo, against, &context.env)?;
+    if let Some(dir) = &run.spec.options.out_dir {
+        diff = diff.without_new(|file| supervisor::is_out_file(dir, &repo.top.join(file)))?;
+    }
     if diff.is_empty() {
         let error = Error::refused(format!("there is nothing to review: {} is empty", text::one_line(scope, 200)));
         return Err(error.hint("--diff REF for committed work, or --no-diff for a plan or files"));
@@ -92,7 +95,7 @@ pub fn judge(context: &Context, name: &str, judge: &Judge) -> Result<Started> {
     let run =
         launch::resolve_reviewer(context, &profile, &RunOptions { cwd: Some(workdir.into()), ..options.clone() }, "")?;
     launch::check_can_join(context, &run.spec, &judged.spec.ledgers, reviewer::has_dollar_ledger(store, judged)?)?;
-    let elsewhere = judged.record.branch.is_some() && !crate::git::Workspace::has_checkout(work.dir.path());
+    let elsewhere = judged.record.branch.is_some() && !Workspace::has_checkout(work.dir.path());
     // These ask for something that only a new run can give.
     let is_own = options.name.is_some() || options.out_dir.is_some() || options.on_finish.is_some();
     reviewer::with_material(store, judged, diff.as_ref(), |material| {

@@ -39,6 +39,7 @@ impl<'a> Prompt<'a> {
         match material.diff {
             Some(diff) if diff.is_empty() => prompt.add("No file was changed."),
             Some(diff) => prompt.diff(diff, material.elsewhere)?,
+            None if material.work.is_some() => prompt.add("There is no diff, so look at the files themselves."),
             None => {}
         }
         if let Some(earlier) = material.earlier {
@@ -93,7 +94,7 @@ impl<'a> Prompt<'a> {
         self.add(text::fence("the changed files", &names[..names.floor_char_boundary(MOST_QUOTED_BYTES / 2)]));
         self.add(match elsewhere {
             true => format!("The files on disk may differ: `git show {}:PATH` prints one as it is after.", diff.tree()),
-            false => "The files on disk have the change. Read the code around it, and its callers.".to_owned(),
+            false => "Read the code around it on disk too. Where the two differ, the diff is the work.".to_owned(),
         });
         Ok(())
     }

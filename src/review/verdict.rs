@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::model::{Assignment, Finding, Gate, Review, Severity, Verdict, text};
+use crate::model::{Finding, Gate, Review, Severity, Verdict, text};
 
 const MOST_FINDINGS: usize = 200;
 const MOST_CHARS: usize = 4000;
@@ -47,10 +47,10 @@ pub(super) fn is_same_stage(one: &str, other: &str) -> bool {
 }
 
 /// The review in an answer that matches the schema, or what makes it malformed.
-pub fn read(answer: &Value, Assignment { stages, content, .. }: &Assignment) -> Result<Review, String> {
+pub fn read(answer: &Value, stages: &[String]) -> Result<Review, String> {
     let Answer { verdict, summary, mut findings } = Answer::deserialize(answer).map_err(|cause| cause.to_string())?;
     let summary = text::head(summary.trim(), MOST_CHARS);
-    let review = Review { blocking_stage: stages[0].clone(), content: content.clone(), ..Review::unreviewed(summary) };
+    let review = Review { blocking_stage: stages[0].clone(), ..Review::unreviewed(summary) };
     if verdict == Verdict::Unreviewed {
         return Ok(review);
     }
@@ -97,11 +97,8 @@ mod tests {
     fn gate(verdict: &str, findings: &[(&str, Option<&str>)]) -> Result<Option<Gate>, String> {
         let findings =
             findings.iter().map(|(severity, stage)| json!({"severity": severity, "fix_before": stage, "issue": "x"}));
-        let stages = vec!["to_merge".to_owned(), "later".to_owned()];
-        let assignment =
-            Assignment { stages, scope: String::new(), content: None, key: String::new(), judged_turn: None };
-        read(&json!({"verdict": verdict, "findings": findings.collect::<Vec<_>>()}), &assignment)
-            .map(|review| review.gate)
+        let stages = ["to_merge".to_owned(), "later".to_owned()];
+        read(&json!({"verdict": verdict, "findings": findings.collect::<Vec<_>>()}), &stages).map(|review| review.gate)
     }
 
     #[test]

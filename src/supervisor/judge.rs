@@ -6,7 +6,7 @@ use super::client::{self, Watch};
 use super::policy::Setback;
 use super::post::Request;
 use super::{Supervisor, observe, reviewer, verdict};
-use crate::model::{Failure, FailureClass, Gate, Phase, Record, Result, Review, Spec};
+use crate::model::{Failure, FailureClass, Gate, Phase, Record, Result, Review, Run, Spec};
 use crate::review::{Material, Terms, rounds};
 
 /// How long a run that is ending waits for its judge to stop.
@@ -33,11 +33,15 @@ impl Supervisor {
             self.run.record.warn("a finding came back after it was sent to be fixed, so there was no further round");
         }
         let fix = (review.gate == Some(Gate::Fail) && !recurs).then(|| rounds::revision_request(&review));
-        // What a waiting message asks for is new work, which needs a whole review.
-        if fix.is_some() && self.run.progress.inbox.is_empty() {
-            self.run.progress.open_review = Some(review.clone());
-        }
         verdict::outcome(self.run.record.review.insert(review)).map_err(|failure| Setback { failure, fix })
+    }
+
+    /// Call it as a fix-up opens. What a waiting message asks for is new work, which needs a whole review.
+    pub(super) fn open_round(&mut self) {
+        let Run { record, progress, .. } = &mut self.run;
+        if record.review.is_some() && progress.inbox.is_empty() {
+            progress.open_review = record.review.clone();
+        }
     }
 
     fn start_judge(&mut self, judge: &Spec) -> Result<Record> {

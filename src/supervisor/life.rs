@@ -145,6 +145,9 @@ impl Supervisor {
                 self.place = None;
             }
         }
+        if next.cause == TurnCause::Fixup {
+            self.open_round();
+        }
         std::io::Write::flush(&mut self.events).ok();
         let remembers = self.remembers();
         prompts::open_turn(&mut self.run, &self.dir, next.cause, &next.note, remembers)?;

@@ -58,6 +58,8 @@ impl Link {
         let cannot = format!("cannot start {}", spec.agent.command.first().map_or("the engine", String::as_str));
         let (side, side_writer) = UnixStream::pair().or_fail(&cannot)?;
         let side_writer = Mutex::new(side_writer);
+        let inputs = spec.review.as_ref().map(|review| review.inputs.clone());
+        let extra_paths: Vec<PathBuf> = spec.options.writable.iter().cloned().chain(inputs).collect();
         let launch = Launch {
             agent: &spec.agent,
             env: &sandbox.env,
@@ -65,7 +67,7 @@ impl Link {
             scratch: &sandbox.scratch,
             access: spec.access,
             confined: sandbox.is_confined(),
-            writable: &spec.options.writable,
+            extra_paths: &extra_paths,
             ask: spec.options.asks(),
             mcp: spec.options.mcp.unwrap_or(McpMode::None),
             system_prompt: spec.options.system_prompt.as_deref(),

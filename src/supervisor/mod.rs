@@ -45,6 +45,7 @@ use std::process::ExitStatus;
 pub use finish::finish;
 pub use life::supervise;
 pub use observe::{observe, observe_all, settle};
+pub use out_dir::is_out_file;
 pub use pane::{await_release, close_pane};
 pub use start::{SUBCOMMAND, check_can_spend, check_room, revive, start, start_for_attach};
 

@@ -14,10 +14,17 @@ use crate::review::markdown;
 use crate::store::RunDir;
 
 /// What follows the run's name in each file's.
-pub const OUT_FILES: [&str; 3] = ["-report.json", "-last.txt", "-review.md"];
+const OUT_FILES: [&str; 3] = ["-report.json", "-last.txt", "-review.md"];
 
 fn names(run: &Run) -> [String; 3] {
     OUT_FILES.map(|ending| format!("{}{ending}", run.name()))
+}
+
+/// Whether some run has left this file in `out_dir`, by the look of it.
+pub fn is_out_file(out_dir: &Path, file: &Path) -> bool {
+    let name = OUT_FILES.iter().find_map(|ending| file.file_name()?.to_str()?.strip_suffix(ending));
+    let has_report = |name: &str| out_dir.join(format!("{name}{}", OUT_FILES[0])).exists();
+    file.parent() == Some(out_dir) && name.is_some_and(has_report)
 }
 
 /// Call it as a run starts: a report says that it has finished, so an old one must go.

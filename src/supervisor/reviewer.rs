@@ -27,6 +27,7 @@ pub fn start(store: &Store, mut run: Run, material: &Material, terms: &Terms, en
     run.spec.review = Some(Assignment {
         stages: terms.stages()?,
         scope: material.scope.to_owned(),
+        inputs: inputs.clone(),
         content: material.diff.map(Diff::id),
         key: key(&run.spec, material, terms)?,
         judged_turn: judged.map(|judged| store.get(judged)).transpose()?.map(|judged| judged.record.turn),
@@ -53,6 +54,7 @@ pub fn judge(
 ) -> Result<Record> {
     let key = key(reviewer, material, terms)?;
     if let Some(record) = find(store, judged, &key)? {
+        store.write(|| super::verdict::hand_over(store, &record, judged.record.turn))?;
         return Ok(record);
     }
     let run = judge_of(store, judged, reviewer, workdir, None)?;

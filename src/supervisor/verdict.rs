@@ -1,27 +1,43 @@
 //! A reviewer's own gate, and putting a review on file when a run ends.
 
-use std::fs;
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader, Write};
 
 use super::policy::Setback;
 use super::{Supervisor, out_dir, prompts};
-use crate::model::{Failure, FailureClass, Gate, Kind, Result, Review, Run, text};
+use crate::model::{Event, Failure, FailureClass, Gate, Kind, LogLine, Record, Result, Review, Run, text};
 use crate::os::files;
 use crate::review::{citations, markdown, verdict};
-use crate::store::Store;
+use crate::store::{RunDir, Store};
 
 impl Supervisor {
     pub(super) fn check_verdict(&mut self) -> Result<Option<FailureClass>, Setback> {
         let Run { record, spec, .. } = &mut self.run;
         let (Some(assignment), Some(answer)) = (&spec.review, &record.structured_output) else { return Ok(None) };
         // This shares its one fix-up with the schema.
-        let mut review = verdict::read(answer, assignment).map_err(|problem| Setback {
+        let mut review = verdict::read(answer, &assignment.stages).map_err(|problem| Setback {
             failure: Failure::new(FailureClass::Schema, format!("the review is malformed: {problem}")),
             fix: Some(prompts::schema_fixup(&verdict::schema(), &problem)),
         })?;
+        self.events.flush().ok();
+        let calls = tool_calls(&self.dir);
+        if calls.is_empty() {
+            record.warn("the reviewer answered without opening any file");
+        } else if review.gate.is_some() && !calls.contains(&true) {
+            let why = Review::unreviewed("every tool call of the reviewer's failed, so it could not read its input");
+            review = Review { blocking_stage: review.blocking_stage, ..why };
+        }
+        (review.reviewer, review.content) = (Some(record.name.clone()), assignment.content.clone());
         self.place.iter().for_each(|place| citations::check(&mut review, &place.workspace));
-        review.reviewer = Some(record.name.clone());
         Ok(outcome(record.review.insert(review))?)
     }
+}
+
+/// Whether each of the run's tool calls succeeded.
+fn tool_calls(dir: &RunDir) -> Vec<bool> {
+    let lines = File::open(dir.events()).into_iter().flat_map(|log| BufReader::new(log).lines().map_while(Result::ok));
+    let events = lines.filter_map(|line| serde_json::from_str(&line).ok()).map(|line: LogLine| line.event);
+    events.filter_map(|event| if let Event::ToolEnd { ok, .. } = event { Some(ok) } else { None }).collect()
 }
 
 /// A review as the outcome of a gate.
@@ -51,8 +67,12 @@ pub(super) fn file(store: &Store, run: &mut Run) -> Result<()> {
         review.findings = progress.open_review.iter().flat_map(|open| open.findings.clone()).collect();
         record.review = Some(review);
     }
+    // Only `recover` goes on with the same round.
+    progress.open_review.take_if(|_| record.failure_class != Some(FailureClass::Lost));
     write_page(store, run);
-    hand_over(store, run)
+    // A judge that was sent a message has seen more than the work.
+    let turn = run.spec.review.as_ref().and_then(|it| it.judged_turn).filter(|_| run.progress.accepted.is_empty());
+    turn.map_or(Ok(()), |turn| hand_over(store, &run.record, turn))
 }
 
 fn write_page(store: &Store, run: &mut Run) {
@@ -64,16 +84,18 @@ fn write_page(store: &Store, run: &mut Run) {
     run.record.review.iter_mut().for_each(|review| review.file = written.is_ok().then(|| path.clone()));
 }
 
-/// A run that is still at work takes its judge's verdict itself.
-fn hand_over(store: &Store, judge: &Run) -> Result<()> {
-    let turn = judge.spec.review.as_ref().and_then(|it| it.judged_turn).filter(|_| judge.progress.accepted.is_empty());
-    let (Some(turn), Some(name), Some(review)) = (turn, &judge.record.parent, &judge.record.review) else {
-        return Ok(());
-    };
+/// Gives a judge's verdict to its parent, if that is finished at `turn`. One that is at work takes it itself.
+pub(super) fn hand_over(store: &Store, judge: &Record, turn: u32) -> Result<()> {
+    let (Some(name), Some(review)) = (&judge.parent, &judge.review) else { return Ok(()) };
     let is_as_judged = |judged: &Run| judged.record.is_finished() && judged.record.turn == turn;
     let Some(mut judged) = store.find(name)?.filter(is_as_judged) else { return Ok(()) };
-    // A judge that failed takes nothing from what is known of the same content.
-    if review.gate.is_none() && judged.record.review.as_ref().is_some_and(|old| old.content == review.content) {
+    // A judge that failed takes nothing from a verdict on the same content.
+    let stands = |old: &Review| {
+        old.gate.is_some()
+            && old.content == review.content
+            && (review.gate.is_none() || old.reviewer == review.reviewer)
+    };
+    if judged.record.review.as_ref().is_some_and(stands) {
         return Ok(());
     }
     judged.record.review = Some(review.clone());

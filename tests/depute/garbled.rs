@@ -162,7 +162,7 @@ fn connect(world: &World, engine: EngineKind, side: Side) -> Connection {
         scratch: &world.root,
         access: Access::Workspace,
         confined: true,
-        writable: &[],
+        extra_paths: &[],
         ask: false,
         mcp: McpMode::None,
         system_prompt: None,

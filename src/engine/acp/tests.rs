@@ -26,7 +26,7 @@ impl Peer {
             scratch: home.path(),
             access: Access::Workspace,
             confined: true,
-            writable: &[],
+            extra_paths: &[],
             ask: true,
             mcp: McpMode::None,
             system_prompt: Some("Be brief."),

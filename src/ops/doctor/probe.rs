@@ -78,7 +78,7 @@ impl Probe {
             scratch: self.dir.path(),
             access: options.access(),
             confined: self.confinement != Confinement::None,
-            writable: &[],
+            extra_paths: &[],
             ask: options.asks(),
             mcp: McpMode::None,
             system_prompt: options.system_prompt.as_deref(),

@@ -100,7 +100,7 @@ impl Engine for Gemini {
         }
         // Its file tools refuse every other directory.
         let top = project_dirs(launch.workdir).skip(1).last().filter(|dir| dir.join(".git").exists());
-        let dirs = top.into_iter().chain(launch.writable.iter().map(PathBuf::as_path)).filter(|dir| dir.is_dir());
+        let dirs = top.into_iter().chain(launch.extra_paths.iter().map(PathBuf::as_path)).filter(|dir| dir.is_dir());
         argv.extend(dirs.map(|dir| format!("--include-directories={}", dir.display())));
         argv.extend(policies(&launch)?.iter().map(|path| format!("--policy={path}")));
         argv.extend_from_slice(&launch.agent.args);
