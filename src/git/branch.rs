@@ -20,12 +20,20 @@ impl Checkout {
         }
     }
 
-    /// Takes in commits that the user has added to the branch since the last turn.
+    /// Takes in commits that the user has added to the branch since the last turn, and drops those taken off it.
     pub fn follow_branch(&mut self) -> Result<()> {
-        let tip = self.parent.find_commit(&branch_ref(&self.name))?;
-        if let Some(tip) = tip.filter(|tip| tip != self.published())
-            && self.git.call(&["merge", "-q", "--ff-only", "--no-autostash", &tip]).run().is_ok()
-        {
+        let (tip, ours) = (self.parent.find_commit(&branch_ref(&self.name))?, self.published().to_owned());
+        let Some(tip) = tip.filter(|tip| *tip != ours) else { return Ok(()) };
+        let is_taken_back = self.git.is_ancestor(&tip, &ours).unwrap_or(false)
+            && self.git.find_commit("HEAD")?.is_some_and(|head| head == ours);
+        let follow: &[&str] = if is_taken_back {
+            let (name, saved) = (branch_of(&self.name), self.parent.save_snapshot(&self.name, "dropped", &ours)?.name);
+            self.warnings.push(format!("the commits that were taken off {name} are saved as {saved}"));
+            &["reset", "-q", "--keep"]
+        } else {
+            &["merge", "-q", "--ff-only", "--no-autostash"]
+        };
+        if self.git.call(follow).args([&tip]).run().is_ok() {
             self.progress.published = Some(tip);
         }
         Ok(())

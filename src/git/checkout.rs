@@ -1,5 +1,6 @@
 //! A run's private checkout: making it, committing what the child left, and bringing its commits to the parent.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -33,9 +34,13 @@ pub(super) struct Progress {
     pub upstream: Option<String>,
     pub rebased: Option<String>,
     /// The child's work that the latest commit could not take.
-    left_out: Vec<String>,
+    pub left_out: Vec<String>,
+    /// Files that edit tools wrote, until they are known to be on the branch.
+    pub edited: BTreeSet<String>,
     begun: bool,
     copied: Vec<String>,
+    /// The files that were copied by name, as the child got them.
+    pub copied_files: Strays,
     strays: Strays,
 }
 
@@ -78,6 +83,9 @@ impl Checkout {
         if std::mem::replace(&mut self.progress.begun, true) {
             return self.follow_branch().and_then(|()| self.follow_refs());
         }
+        for path in self.progress.copied.iter().map(Path::new).filter(|path| self.git.top.join(path).is_file()) {
+            self.progress.copied_files.add(&self.git.top, path);
+        }
         if after_setup {
             for (module, git) in self.modules()? {
                 for entry in self.status(&module, &git)?.entries {
@@ -107,11 +115,13 @@ impl Checkout {
     pub fn measure(&mut self) -> Result<Evidence> {
         self.forget_changed_strays()?;
         self.progress.left_out.clear();
+        let mut submodules = Vec::new();
         // Innermost first: a submodule's new commit is a change in the repository around it.
         for (module, git) in self.modules()?.into_iter().rev() {
             self.commit_leftovers(&module, &git)?;
             if git.top != self.git.top {
                 self.publish_submodule(&module, &git)?;
+                submodules.push(module);
             }
         }
         let ids = self.git.call(&["rev-parse", "HEAD", "HEAD^{tree}", "--symbolic-full-name", "HEAD"]).text()?;
@@ -123,7 +133,9 @@ impl Checkout {
         let (git, start) = (self.git.clone(), self.start().to_owned());
         let count = || Diff::new(&git, &start, head, git.count_commits(Some(&start), Some(head))?).changes();
         let (changes, ()) = both(count, || self.publish(head))?;
-        Ok(Evidence { changes, tree: tree.to_owned() })
+        self.find_unrecorded(&changes.files, &submodules)?;
+        let is_whole = self.progress.left_out.is_empty() && self.progress.edited.is_empty();
+        Ok(Evidence { changes, tree: tree.to_owned(), is_whole })
     }
 
     /// Warns if the child has left commits behind by switching branches.
@@ -148,6 +160,7 @@ impl Checkout {
 
     pub fn verified(&mut self, evidence: &Evidence) -> Result<Vec<String>> {
         self.progress.strays.accept_changes(&self.git.top);
+        self.progress.copied_files.accept_changes(&self.git.top);
         let mut changed = Vec::new();
         for (module, git) in self.modules()? {
             let status = self.status(&module, &git)?;

@@ -6,11 +6,11 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-use super::command::{Git, shown};
+use super::command::{Git, both, shown};
 use super::repo::below;
 use super::rescue::Holding;
 use super::snapshot::Draft;
-use super::status::{Change, Entry, Status};
+use super::status::{Change, Entry, Status, is_plain_file};
 use super::strays::Strays;
 use super::{Diff, Evidence, Repo};
 use crate::model::{Error, Result, text};
@@ -37,6 +37,8 @@ pub(super) struct Baseline {
     pub start: Snapshot,
     started_at: SystemTime,
     ignored: BTreeSet<String>,
+    /// Files marked skip-worktree or assume-unchanged, which often hold the user's local settings.
+    marked: BTreeSet<String>,
     latest: Snapshot,
     /// Commits made before `start`, and in all.
     earlier_commits: u64,
@@ -88,15 +90,17 @@ impl InPlace {
             return Ok(());
         }
         let started_at = SystemTime::now() - CLOCK_TICK;
-        let (submodules, mut strays) = match &self.baseline {
-            Some(earlier) => (earlier.submodules.clone(), earlier.strays.clone()),
-            None => (self.git.submodules()?, Strays::default()),
+        let (submodules, mut strays, mut marked) = match &self.baseline {
+            Some(earlier) => (earlier.submodules.clone(), earlier.strays.clone(), earlier.marked.clone()),
+            None => (self.git.submodules()?, Strays::default(), BTreeSet::new()),
         };
         strays.forget_changed(&self.git.top);
         let git = self.private_git(&submodules)?;
         let mut ignored = BTreeSet::new();
         let start = self.snapshot(&git, &submodules, |git, module| {
-            let mut status = git.status_with_ignored()?;
+            let (mut status, found) = both(|| git.status_with_ignored(), || git.marked_unchanged())?;
+            marked.extend(found.iter().map(|path| shown(&module.join(path))));
+            status.entries.extend(within(&submodules, module, &marked).map(|path| Entry::unwatched(&git.top, path)));
             ignored.extend(status.ignored.iter().map(|path| shown(&module.join(path))));
             status.entries.retain(|entry| !strays.cover(module, entry));
             Ok(status)
@@ -113,6 +117,7 @@ impl InPlace {
             start,
             started_at,
             ignored,
+            marked,
             latest,
             earlier_commits,
             commits,
@@ -132,7 +137,7 @@ impl InPlace {
         baseline.commits = baseline.earlier_commits + made.unwrap_or(0);
         let tree = baseline.latest.tree.clone();
         self.baseline = Some(baseline);
-        Ok(Evidence { changes: self.measured()?.changes()?, tree })
+        Ok(Evidence { changes: self.measured()?.changes()?, tree, is_whole: true })
     }
 
     pub fn content(&mut self) -> Result<String> {
@@ -202,7 +207,7 @@ impl InPlace {
 
     /// A snapshot to compare with the baseline. With `adopt`, files that are new since the last one become strays.
     fn look(&mut self, baseline: &mut Baseline, adopt: bool) -> Result<Snapshot> {
-        let Baseline { start, started_at, ignored, latest, submodules, strays, .. } = baseline;
+        let Baseline { start, started_at, ignored, marked, latest, submodules, strays, .. } = baseline;
         let git = self.private_git(submodules)?;
         let top = git.top.clone();
         self.snapshot(&git, submodules, |git, module| {
@@ -219,10 +224,10 @@ impl InPlace {
             status.entries.retain(|entry| !strays.cover(module, entry));
             // ...nor deletes those that it hides.
             let listed: HashSet<PathBuf> = status.entries.iter().map(|entry| entry.path.clone()).collect();
-            let own = start.untracked.iter().map(Path::new).filter(|path| owner(submodules, path) == module);
-            let hidden = own.filter_map(|path| path.strip_prefix(module).ok()).filter(|path| !listed.contains(*path));
+            let hidden = within(submodules, module, &start.untracked).filter(|path| !listed.contains(*path));
             let hidden = hidden.filter(|path| is_plain_file(&git.top.join(path)));
             status.entries.extend(hidden.map(|path| Entry { path: path.to_owned(), change: Change::Untracked }));
+            status.entries.extend(within(submodules, module, marked).map(|path| Entry::unwatched(&git.top, path)));
             Ok(status)
         })
     }
@@ -249,6 +254,11 @@ impl InPlace {
                 }
             }
             let content = module.content(&status, &self.store)?;
+            if status.entries.iter().any(|entry| entry.change == Change::Staged)
+                && let Err(error) = module.keep_objects(&self.store, status.head.as_deref(), &content.tree)
+            {
+                self.warnings.push(format!("no copy of the staged files was kept: {error}"));
+            }
             if !content.left_out.is_empty() {
                 let paths = text::some_of(&content.left_out, 5);
                 self.warnings.push(format!("git cannot record {paths}, so changes there are not measured"));
@@ -289,8 +299,12 @@ fn owner<'a>(submodules: &'a [PathBuf], path: &Path) -> &'a Path {
     submodules.iter().rfind(|module| path.starts_with(module)).map_or(Path::new(""), PathBuf::as_path)
 }
 
-/// Whether it is a file or a link, and not reached through a link.
-fn is_plain_file(file: &Path) -> bool {
-    let direct = |dir: &Path| dir.canonicalize().is_ok_and(|real| real == dir);
-    file.symlink_metadata().is_ok_and(|found| !found.is_dir()) && file.parent().is_some_and(direct)
+/// Those of `paths` that belong to `module`, from its top level.
+fn within<'a>(
+    submodules: &'a [PathBuf],
+    module: &'a Path,
+    paths: &'a BTreeSet<String>,
+) -> impl Iterator<Item = &'a Path> {
+    let own = paths.iter().map(Path::new).filter(move |path| owner(submodules, path) == module);
+    own.filter_map(move |path| path.strip_prefix(module).ok())
 }

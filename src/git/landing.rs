@@ -39,6 +39,10 @@ impl Tip {
         let commit = repo.git(env)?.find_commit(&format!("refs/heads/{branch}"))?;
         Ok(commit.map(|commit| Self { branch: branch.to_owned(), commit }))
     }
+
+    pub fn tree(&self, repo: &Repo, env: &Env) -> Result<String> {
+        repo.git(env)?.tree_of(Some(&self.commit))
+    }
 }
 
 /// A branch as a target sees it.

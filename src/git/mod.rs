@@ -24,6 +24,7 @@ mod strays;
 mod target;
 mod transfer;
 mod trial;
+mod unrecorded;
 mod upstream;
 mod workspace;
 

@@ -7,7 +7,7 @@ use tempfile::TempDir;
 use super::command::{Git, both, shown};
 use super::copy::{self, Includes};
 use super::repo::branch_ref;
-use super::status::Status;
+use super::status::{Entry, Status};
 use super::{Repo, branch_of};
 use crate::model::{Because, Env, Error, Result, RunOptions, text};
 
@@ -43,8 +43,9 @@ pub fn check_place(options: &RunOptions, cwd: &Path, env: &Env) -> Result<Place>
         (None, Some(head)) => head.clone(),
         (None, None) => empty_root(&git)?,
     };
-    if options.base.as_deref().is_none_or(|base| base == "HEAD") && !status.entries.is_empty() {
-        let paths: Vec<String> = status.entries.iter().map(|entry| shown(&entry.path)).collect();
+    let is_copied = |entry: &&Entry| entry.is_new() && copies.iter().any(|copy| entry.path.starts_with(copy));
+    let paths: Vec<String> = status.entries.iter().filter(|it| !is_copied(it)).map(|it| shown(&it.path)).collect();
+    if options.base.as_deref().is_none_or(|base| base == "HEAD") && !paths.is_empty() {
         let paths = text::some_of(&paths, 3);
         warnings.push(format!("the checkout lacks your uncommitted changes ({paths}); --base dirty takes them along"));
     }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::checkout::Checkout;
 use super::command::{Git, path_of, records, shown};
 use super::repo::below;
-use super::status::{Change, Status};
+use super::status::{Change, Entry, Status};
 use super::{Repo, SnapshotRef};
 use crate::model::{Error, Result, text};
 
@@ -40,7 +40,10 @@ impl Checkout {
         while let Some(module) = pending.pop() {
             if seen.insert(module.clone()) {
                 let git = self.git.at(&below(&self.git.top, &module));
-                let status = self.status(&module, &git)?;
+                let mut status = self.status(&module, &git)?;
+                if git.top == self.git.top {
+                    status.entries.extend(self.unrecorded()?.iter().map(|path| Entry::unwatched(&git.top, path)));
+                }
                 pending.extend(git.inner_repositories(&status)?.iter().map(|inner| module.join(inner)));
                 holdings.extend(self.held_by(&module, &git, &status)?);
             }

@@ -73,6 +73,20 @@ impl Git {
         Ok(Content { tree: draft.tree()?, left_out })
     }
 
+    /// Copies into `store` the objects that `tree` adds to `head`. Only the index keeps a staged file's from being pruned.
+    pub(super) fn keep_objects(&self, store: &Path, head: Option<&str>, tree: &str) -> Result<()> {
+        let listed = self.call(&["diff-tree", "-r", "-t", "--diff-filter=d", &self.tree_of(head)?, tree]).text()?;
+        let mut ids = format!("{tree}\n");
+        for line in listed.lines() {
+            if let [_, mode, _, id, ..] = line.splitn(5, ' ').collect::<Vec<_>>()[..]
+                && mode != "160000"
+            {
+                ids += &format!("{id}\n");
+            }
+        }
+        self.call(&["pack-objects", "-q", "--window=0"]).args([store.join("objects/pack/pack")]).input(ids).run()
+    }
+
     /// A git that reads the objects in `borrowed`, and writes new ones only below `store`.
     pub(super) fn writing_to(&self, store: &Path, borrowed: &[PathBuf]) -> Result<Self> {
         borrow_objects(&store.join("objects"), borrowed)?;

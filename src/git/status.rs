@@ -16,6 +16,8 @@ pub(super) enum Change {
     Untracked,
     /// An untracked directory that is a repository of its own.
     Nested,
+    /// A file that `git status` does not look at, so it may have changed.
+    Unwatched,
 }
 
 #[derive(Clone, Debug)]
@@ -25,6 +27,14 @@ pub(super) struct Entry {
 }
 
 impl Entry {
+    /// For a file that `git status` does not look at. `top` is its repository's.
+    pub fn unwatched(top: &Path, path: &Path) -> Self {
+        Self {
+            path: path.to_owned(),
+            change: if is_plain_file(&top.join(path)) { Change::Unwatched } else { Change::Deleted },
+        }
+    }
+
     pub fn is_new(&self) -> bool {
         matches!(self.change, Change::Untracked | Change::Nested)
     }
@@ -72,6 +82,23 @@ impl Git {
         Ok(status)
     }
 
+    /// The files on disk that are marked skip-worktree or assume-unchanged.
+    pub(super) fn marked_unchanged(&self) -> Result<Vec<PathBuf>> {
+        self.unwatched(&["--sparse"])
+    }
+
+    /// Those of `paths` that are on disk and that git either does not track or does not look at.
+    pub(super) fn unwatched_among(&self, paths: &[&str]) -> Result<Vec<PathBuf>> {
+        let found = paths.chunks(500).map(|paths| self.unwatched(&[&["--others", "--"], paths].concat()));
+        Ok(found.collect::<Result<Vec<_>>>()?.concat())
+    }
+
+    fn unwatched(&self, selection: &[&str]) -> Result<Vec<PathBuf>> {
+        let listed = self.call(&["ls-files", "-z", "-v", "--cached"]).args(selection).bytes()?;
+        let tagged = records(&listed).filter(|record| !matches!(record[0], b'H' | b'M'));
+        Ok(tagged.map(|record| path_of(&record[2..])).filter(|path| is_plain_file(&self.top.join(path))).collect())
+    }
+
     /// Makes the index agree with the working tree on these entries. Returns the paths that git cannot record.
     pub(super) fn stage(&self, entries: &[Entry]) -> Result<Vec<String>> {
         let (mut gone, mut present, mut left_out) = (Vec::new(), Vec::new(), Vec::new());
@@ -84,6 +111,8 @@ impl Git {
                     left_out.push(shown(path));
                 }
                 _ if is_unreadable(&file) => left_out.push(shown(path)),
+                // Git would keep an entry that is marked, so it is made anew.
+                Change::Unwatched => [&mut gone, &mut present].into_iter().for_each(|paths| paths.push(path)),
                 _ => present.push(path),
             }
         }
@@ -102,4 +131,10 @@ fn is_unreadable(file: &Path) -> bool {
         Ok(found) => !found.is_dir() && !found.is_symlink(),
         Err(error) => error.kind() == ErrorKind::PermissionDenied,
     }
+}
+
+/// Whether it is a file or a link, and not reached through a link.
+pub(super) fn is_plain_file(file: &Path) -> bool {
+    let direct = |dir: &Path| dir.canonicalize().is_ok_and(|real| real == dir);
+    file.symlink_metadata().is_ok_and(|found| !found.is_dir()) && file.parent().is_some_and(direct)
 }

@@ -26,7 +26,11 @@ impl Strays {
     }
 
     pub fn forget_changed(&mut self, top: &Path) {
-        self.0.retain(|path, noted| *noted == stamp(&top.join(path)));
+        self.take_changed(top);
+    }
+
+    pub fn take_changed(&mut self, top: &Path) -> Vec<String> {
+        self.0.extract_if(.., |path, noted| *noted != stamp(&top.join(path))).map(|(path, _)| path).collect()
     }
 
     /// Takes every stray as it is now, after something other than the child has run.

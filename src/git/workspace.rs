@@ -30,6 +30,8 @@ pub struct Evidence {
     pub changes: Changes,
     /// The git tree of the content that was measured.
     pub tree: String,
+    /// False if a checkout is known to hold work that `tree` lacks.
+    pub is_whole: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -217,6 +219,13 @@ impl Workspace {
             Kind::Checkout(checkout) => checkout.begin(self.has_setup)?,
         }
         self.save()
+    }
+
+    /// Notes a file that an edit tool is writing, by its path from the child's directory.
+    pub fn note_edit(&mut self, path: &str) {
+        if let Kind::Checkout(checkout) = &mut self.kind {
+            checkout.note_edit(&self.workdir.join(path));
+        }
     }
 
     /// What the run has changed so far. In a checkout it commits leftovers and moves the run's branch.

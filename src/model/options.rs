@@ -344,8 +344,15 @@ impl RunOptions {
 
     /// Matches what `allow_paths` allows. A glob that names a directory allows all that is in it.
     pub fn allowed_paths(&self) -> Result<GlobSet> {
-        let mut set = GlobSet::builder();
-        for typed in self.allowed_globs() {
+        let (mut set, globs) = (GlobSet::builder(), self.allowed_globs());
+        if globs.is_empty() && !self.allow_paths.is_empty() {
+            return Err(Error::refused("--allow-paths is empty").hint("give a glob, or leave it out"));
+        }
+        for typed in globs {
+            if typed.starts_with('!') {
+                let error = Error::refused(format!("--allow-paths `{typed}`: a glob cannot be negated"));
+                return Err(error.hint("list what may change"));
+            }
             let glob = typed.trim_start_matches("./").trim_end_matches('/');
             let glob = if matches!(glob, "" | ".") { "**" } else { glob };
             if glob.starts_with('/') || glob.split('/').any(|part| part == "..") {

@@ -38,6 +38,11 @@ impl Review {
         }
     }
 
+    /// The git tree after the change that it saw.
+    pub fn tree(&self) -> Option<&str> {
+        Some(self.content.as_ref()?.split_once("..")?.1)
+    }
+
     pub fn blocks(&self, finding: &Finding) -> bool {
         finding.fix_before.as_ref() == Some(&self.blocking_stage)
     }

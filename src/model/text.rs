@@ -49,7 +49,8 @@ pub fn fence(what: &str, text: &str) -> String {
 /// The text of a file as people save it: UTF-8 or, after a byte order mark, UTF-16; any line ending.
 pub fn decode(bytes: &[u8]) -> Option<String> {
     let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
-    (!malformed).then(|| text.replace("\r\n", "\n"))
+    let ending = if text.contains('\n') { "\r\n" } else { "\r" };
+    (!malformed).then(|| text.replace(ending, "\n"))
 }
 
 /// The candidate that `typed` most likely meant.

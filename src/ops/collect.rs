@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::Context;
 use super::work::{Work, common_destination};
 use crate::git::{Landing, LandingLock, Method, Repo, Target, Tip, Trial, Workspace};
-use crate::model::{Error, Kind, Record, Result, Status, Verify, VerifyStatus, text};
+use crate::model::{Error, Gate, Kind, Record, Result, Status, Verify, VerifyStatus, text};
 use crate::supervisor::sandbox;
 
 #[derive(Clone, Debug, Default)]
@@ -156,6 +156,16 @@ impl Lander<'_> {
     fn land(&self, work: &Work, run: &mut Landed) -> Result<Outcome> {
         let repo = &self.target.repo;
         let tip = self.latest_tip(work, repo, run)?;
+        match &work.run.record.review {
+            Some(review) if review.gate.is_none() => {}
+            Some(review) if review.tree() != Some(&tip.tree(repo, &self.context.env)?) => {
+                run.warnings.push(format!("{} has changed since its review, which does not cover that", tip.branch));
+            }
+            Some(review) if review.gate == Some(Gate::Fail) => {
+                run.warnings.push(format!("the review of {0} is FAIL; `depute result {0}` shows why", work.name()));
+            }
+            _ => {}
+        }
         loop {
             let target = Target::read(repo, &self.context.env)?;
             if target.branch != self.target.branch {

@@ -81,6 +81,10 @@ pub fn judge(context: &Context, name: &str, judge: &Judge) -> Result<Started> {
     context.authority.check_control(store, name)?;
     let work = finished_work(context, name)?;
     let judged = &work.run;
+    if judged.spec.review.is_some() {
+        let error = Error::refused(format!("`{name}` is a review, and its verdict is its own"));
+        return Err(error.hint("review the work again with another profile"));
+    }
     if options.cwd.is_some() {
         return Err(Error::refused("a judge works where the judged run did").hint("leave out --cwd"));
     }

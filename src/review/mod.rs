@@ -4,7 +4,7 @@ pub mod citations;
 pub mod markdown;
 pub mod prompt;
 pub mod rounds;
-mod rules;
+pub mod rules;
 pub mod verdict;
 
 use std::path::Path;

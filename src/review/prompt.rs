@@ -108,9 +108,8 @@ impl<'a> Prompt<'a> {
             function.",
         );
         self.quote("the open findings", "findings.txt", &rounds::blocking_as_text(earlier));
-        let reviewed = earlier.content.as_ref().and_then(|id| id.split_once("..")).map(|(_, tree)| tree);
         // If git has pruned that tree, the whole diff still serves.
-        match diff.zip(reviewed).and_then(|(diff, tree)| patch(&diff.since(tree)).ok()) {
+        match diff.zip(earlier.tree()).and_then(|(diff, tree)| patch(&diff.since(tree)).ok()) {
             Some(fixes) if fixes.is_empty() => self.add("No file has changed since those findings."),
             Some(fixes) => {
                 let path = self.file("fixes.diff", fixes);

@@ -15,7 +15,7 @@ const MOST_FILES: usize = 10;
 const MOST_BYTES: u64 = 8 << 10;
 
 /// The part of the prompt that gives the rules below `top`, if there are any.
-pub(super) fn section(top: &Path) -> Option<String> {
+pub fn section(top: &Path) -> Option<String> {
     let (mut room, mut parts) = (MOST_BYTES, Vec::new());
     for path in find(top).iter().take(MOST_FILES) {
         let shown = text::one_line(&path.display().to_string(), 500);

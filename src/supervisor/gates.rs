@@ -13,8 +13,13 @@ impl Supervisor {
         let evidence = self.or_stop(evidence)?;
         self.check_denial(evidence.as_ref())?;
         self.gate(Self::check_schema)?;
-        self.gate(|this| this.check_scope(evidence.as_ref()))?;
-        self.gate(|this| this.verify(evidence.as_ref()))?;
+        self.gate(|this| evidence.as_ref().map_or(Ok(None), |it| this.check_scope(&it.changes.files)))?;
+        let mut rewritten = Vec::new();
+        self.gate(|this| this.verify(evidence.as_ref(), &mut rewritten))?;
+        // What the command did to tracked files lands with the rest.
+        if !rewritten.is_empty() {
+            self.gate(|this| this.check_scope(&rewritten))?;
+        }
         self.gate(Self::check_verdict)?;
         self.gate(Self::judge)
     }
@@ -65,15 +70,14 @@ impl Supervisor {
         Ok(Some(FailureClass::Schema))
     }
 
-    fn check_scope(&mut self, evidence: Option<&Evidence>) -> Result<Option<FailureClass>, Setback> {
-        let Some(Evidence { changes, .. }) = evidence else { return Ok(None) };
+    fn check_scope(&mut self, changed: &[String]) -> Result<Option<FailureClass>, Setback> {
         let reads_only = self.run.spec.access == Access::ReadOnly;
         let allowed = self.run.spec.options.allowed_paths();
         let allowed = self.or_stop(allowed)?;
         if !reads_only && allowed.is_empty() {
             return Ok(None);
         }
-        let outside: Vec<&String> = changes.files.iter().filter(|file| reads_only || !allowed.is_match(file)).collect();
+        let outside: Vec<&String> = changed.iter().filter(|file| reads_only || !allowed.is_match(file)).collect();
         if outside.is_empty() {
             return Ok(Some(FailureClass::Scope));
         }
@@ -81,17 +85,22 @@ impl Supervisor {
         Err(Failure::new(FailureClass::Scope, format!("it changed {}, {rule}", text::some_of(&outside, 10))).into())
     }
 
-    fn verify(&mut self, evidence: Option<&Evidence>) -> Result<Option<FailureClass>, Setback> {
+    /// Leaves in `changed` the measured files that the command changed.
+    fn verify(
+        &mut self,
+        evidence: Option<&Evidence>,
+        changed: &mut Vec<String>,
+    ) -> Result<Option<FailureClass>, Setback> {
         let Some(command) = self.run.spec.options.verify.clone() else { return Ok(None) };
         let (log, limit) = (self.dir.turn(self.run.record.turn).verify_log(), self.run.spec.options.verify_timeout());
         self.run.record.phase = Some(Phase::Verify);
         let exit = self.run_script(Script::Verify, &command, limit, &log)?;
-        let mut tree = evidence.map(|evidence| evidence.tree.clone());
+        let mut tree = evidence.filter(|evidence| evidence.is_whole).map(|evidence| evidence.tree.clone());
         if let (Some(place), Some(evidence)) = (&mut self.place, evidence) {
-            let changed = place.workspace.verified(evidence);
-            let changed = self.or_stop(changed)?;
+            let found = place.workspace.verified(evidence);
+            *changed = self.or_stop(found)?;
             if !changed.is_empty() {
-                self.run.record.warn(format!("files changed while --verify ran: {}", text::some_of(&changed, 5)));
+                self.run.record.warn(format!("files changed while --verify ran: {}", text::some_of(changed, 5)));
                 // What it passed on is no longer known, so `collect` will verify again.
                 tree = None;
             }

@@ -55,10 +55,11 @@ impl Supervisor {
     }
 
     fn await_judge(&mut self, name: &str) -> Result<Review, Failure> {
-        let mut review = None;
+        let (mut review, mut is_blind) = (None, false);
         self.run.record.activity = Some(format!("waits for its judge, {name}"));
         self.lend_slot(true);
         let waited = self.await_runs(&[name.to_owned()], |record| {
+            is_blind = record.warnings.iter().any(|warning| warning == verdict::OPENED_NOTHING);
             review = record.review;
             Ok(())
         });
@@ -67,6 +68,9 @@ impl Supervisor {
         if let Some(stop) = self.stop.clone() {
             self.stop_judge(name, &stop);
             return Err(stop);
+        }
+        if is_blind {
+            self.run.record.warn(verdict::OPENED_NOTHING);
         }
         let why = waited.err().map_or(format!("{name} gave no verdict"), |failure| failure.reason);
         Ok(review.unwrap_or_else(|| Review::unreviewed(why)))

@@ -122,6 +122,12 @@ impl Supervisor {
                 self.must_sync = true;
             }
             Event::Delivered { id } => run.progress.inbox.retain(|message| message.id != *id),
+            Event::ToolStart { kind: ToolKind::Edit, detail, .. } => {
+                if let Some(place) = &mut self.place {
+                    // One patch may name several files.
+                    detail.split(", ").chain([detail.as_str()]).for_each(|path| place.workspace.note_edit(path));
+                }
+            }
             Event::Warning { text } => run.record.warn(text),
             Event::Denied { kind, path, detail } => {
                 let (detail, read_only) = (text::one_line(detail, 200), run.spec.access == Access::ReadOnly);

@@ -3,7 +3,7 @@
 //! A finished reviewer always has a `review`. It is `ok` exactly on PASS; a FAIL ends it as class `review`.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 use serde_json::json;
@@ -14,13 +14,12 @@ use crate::git::{Diff, Repo};
 use crate::model::{Assignment, Because, Env, Error, Progress, Record, Result, Run, Spec, new_token, text};
 use crate::os::files;
 use crate::review::prompt::Prompt;
-use crate::review::{Material, Terms, Work, verdict};
+use crate::review::{Material, Terms, Work, rules, verdict};
 use crate::store::{Filter, RunDir, Store};
 
 /// Makes a review of a run from `launch::resolve_reviewer` or `judge_of`, and starts it.
 pub fn start(store: &Store, mut run: Run, material: &Material, terms: &Terms, env: &Env) -> Result<Record> {
-    let project = material.project.filter(|dir| dir.is_dir()).unwrap_or(&run.spec.cwd);
-    let top = Repo::discover(project, env)?.map_or(project.to_owned(), |repo| repo.top);
+    let top = project_top(material, &run.spec.cwd, env)?;
     let inputs = store.dir(run.name()).inputs();
     let prompt = Prompt::new(material, terms, &top, &inputs)?;
     let judged = run.record.parent.as_ref().filter(|_| material.work.is_some());
@@ -29,7 +28,7 @@ pub fn start(store: &Store, mut run: Run, material: &Material, terms: &Terms, en
         scope: material.scope.to_owned(),
         inputs: inputs.clone(),
         content: material.diff.map(Diff::id),
-        key: key(&run.spec, material, terms)?,
+        key: key(&run.spec, material, terms, &top)?,
         judged_turn: judged.map(|judged| store.get(judged)).transpose()?.map(|judged| judged.record.turn),
     });
     run.spec.schema = Some(verdict::schema());
@@ -52,7 +51,7 @@ pub fn judge(
     terms: &Terms,
     env: &Env,
 ) -> Result<Record> {
-    let key = key(reviewer, material, terms)?;
+    let key = key(reviewer, material, terms, &project_top(material, workdir, env)?)?;
     if let Some(record) = find(store, judged, &key)? {
         store.write(|| super::verdict::hand_over(store, &record, judged.record.turn))?;
         return Ok(record);
@@ -115,9 +114,14 @@ fn find(store: &Store, judged: &Run, key: &str) -> Result<Option<Record>> {
     Ok(None)
 }
 
-fn key(Spec { agent, options, .. }: &Spec, material: &Material, terms: &Terms) -> Result<String> {
+fn project_top(material: &Material, workdir: &Path, env: &Env) -> Result<PathBuf> {
+    let project = material.project.filter(|dir| dir.is_dir()).unwrap_or(workdir);
+    Ok(Repo::discover(project, env)?.map_or(project.to_owned(), |repo| repo.top))
+}
+
+fn key(Spec { agent, options, .. }: &Spec, material: &Material, terms: &Terms, top: &Path) -> Result<String> {
     let work = material.work.map(|work| (work.brief, work.answer, work.verify.map(|verify| verify.status)));
-    let seen = (material.diff.map(Diff::id), material.context, work, terms.stages()?, &terms.lang);
+    let seen = (material.diff.map(Diff::id), material.context, work, rules::section(top), terms.stages()?, &terms.lang);
     let all = json!([agent.profile, agent.model, agent.effort, agent.args, options.system_prompt, seen]);
     let digest = Sha256::digest(serde_json::to_vec(&all).map_err(Error::bug)?);
     Ok(format!("{digest:x}"))

@@ -1,14 +1,17 @@
 //! A reviewer's own gate, and putting a review on file when a run ends.
 
+use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Write};
 
 use super::policy::Setback;
 use super::{Supervisor, out_dir, prompts};
-use crate::model::{Event, Failure, FailureClass, Gate, Kind, LogLine, Record, Result, Review, Run, text};
+use crate::model::{Event, Failure, FailureClass, Gate, Kind, LogLine, Record, Result, Review, Run, ToolKind, text};
 use crate::os::files;
 use crate::review::{citations, markdown, verdict};
 use crate::store::{RunDir, Store};
+
+pub(super) const OPENED_NOTHING: &str = "the reviewer answered without opening any file";
 
 impl Supervisor {
     pub(super) fn check_verdict(&mut self) -> Result<Option<FailureClass>, Setback> {
@@ -22,9 +25,9 @@ impl Supervisor {
         self.events.flush().ok();
         let calls = tool_calls(&self.dir);
         if calls.is_empty() {
-            record.warn("the reviewer answered without opening any file");
+            record.warn(OPENED_NOTHING);
         } else if review.gate.is_some() && !calls.contains(&true) {
-            let why = Review::unreviewed("every tool call of the reviewer's failed, so it could not read its input");
+            let why = Review::unreviewed("every read and command of the reviewer's failed, so it lacked its input");
             review = Review { blocking_stage: review.blocking_stage, ..why };
         }
         (review.reviewer, review.content) = (Some(record.name.clone()), assignment.content.clone());
@@ -33,11 +36,19 @@ impl Supervisor {
     }
 }
 
-/// Whether each of the run's tool calls succeeded.
+/// Whether each call that could have read a file succeeded. On claude, giving the verdict is a tool call too.
 fn tool_calls(dir: &RunDir) -> Vec<bool> {
     let lines = File::open(dir.events()).into_iter().flat_map(|log| BufReader::new(log).lines().map_while(Result::ok));
     let events = lines.filter_map(|line| serde_json::from_str(&line).ok()).map(|line: LogLine| line.event);
-    events.filter_map(|event| if let Event::ToolEnd { ok, .. } = event { Some(ok) } else { None }).collect()
+    let (mut reading, mut calls) = (HashSet::new(), Vec::new());
+    for event in events {
+        match event {
+            Event::ToolStart { id, kind: ToolKind::Read | ToolKind::Execute, .. } => drop(reading.insert(id)),
+            Event::ToolEnd { id, ok, .. } if reading.remove(&id) => calls.push(ok),
+            _ => {}
+        }
+    }
+    calls
 }
 
 /// A review as the outcome of a gate.

@@ -131,3 +131,29 @@ fn a_terminal_gets_colour_a_pager_and_no_escape_of_the_childs() {
     assert!(shown.contains("\x1b[32m+x\\u{1b}]0;title\\u{7}\x1b[0m\n"), "{shown:?}");
     world.depute(["diff", "a"]).ok().stdout_has("+x\x1b]0;title\x07\n");
 }
+
+#[test]
+fn a_file_that_git_is_told_to_skip_is_measured_and_can_be_restored() {
+    for mark in ["--skip-worktree", "--assume-unchanged"] {
+        let world = World::with_repo();
+        world.sh(&format!("git update-index {mark} README.md; echo mine > README.md"));
+        assert_eq!(world.in_place("a", &[], "write a.txt one")["changes"]["files"], json!(["a.txt"]));
+        assert_eq!(world.in_place("b", &[], "write README.md theirs")["changes"]["files"], json!(["README.md"]));
+        world.write("../undo.patch", world.depute(["diff", "b", "--undo"]).ok().text() + "\n");
+        world.git(["apply", "../undo.patch"]);
+        assert_eq!(world.read("README.md"), "mine\n");
+        assert_eq!(world.in_place("c", &[], "run rm README.md")["changes"]["files"], json!(["README.md"]));
+        assert_eq!(world.git(["status", "--short"]), "?? a.txt");
+    }
+}
+
+#[test]
+fn staged_work_can_be_restored_after_git_has_pruned_it() {
+    let world = World::with_repo();
+    world.sh("mkdir new; echo mine > new/staged; git add .");
+    world.in_place("a", &[], "run git reset -q --hard; git gc -q --prune=now");
+    world.write("../undo.patch", world.depute(["diff", "a", "--undo"]).ok().text() + "\n");
+    world.git(["apply", "../undo.patch"]);
+    assert_eq!(world.read("new/staged"), "mine\n");
+    world.depute(["reap", "a"]).ok();
+}

@@ -150,3 +150,17 @@ fn a_pass_is_tied_to_the_content_that_it_passed_on() {
     world.depute(["collect", "b"]).ok().stderr_has("verifying b");
     assert_eq!(world.read("state"), "good\n");
 }
+
+#[test]
+fn allowed_paths_that_would_not_mean_what_they_say_are_refused() {
+    let world = World::with_repo();
+    world.work("a", &["--allow-paths", ""], "say x").run().refused("is empty");
+    world.work("a", &["--allow-paths", "src,!src/keep.rs"], "say x").run().refused("cannot be negated");
+}
+
+#[test]
+fn what_verify_changes_must_be_allowed_too() {
+    let world = World::with_repo();
+    let options = ["--worktree", "--allow-paths", "a.txt", "--verify", "echo more >> README.md"];
+    assert_eq!(world.work("a", &options, "write a.txt one").run().exits(1).json()["failure_class"], "scope");
+}

@@ -70,6 +70,29 @@ fn a_verdict_is_reused_only_for_its_content() {
 }
 
 #[test]
+fn new_rules_need_a_new_judge_and_collect_tells_of_a_review_that_does_not_hold() {
+    let world = World::with_repo();
+    critic(&world, "", &[approval(), objection("a.txt", "Against the rules")]);
+    world.in_checkout("job", &["--judge", "critic"], "write a.txt one");
+    world.write("review_rules.md", "No ones.\n");
+    world.depute(["judge", "job", "--engine", "critic"]).exits(1).stdout_has("Against the rules");
+    world.depute(["judge", "job-judge2", "--engine", "critic"]).refused("is a review");
+    world.depute(["collect", "job"]).ok().stderr_has("the review of job is FAIL");
+    write(world.workdir("job").join("a.txt"), "edited\n");
+    world.depute(["collect", "job"]).ok().stderr_has("has changed since its review");
+}
+
+#[test]
+fn a_judge_that_opened_nothing_is_warned_of() {
+    let world = World::with_repo();
+    world.configure(&format!("[profiles.critic]\nengine = 'scripted'\nsystem_prompt = 'say {}'", approval()));
+    assert_eq!(
+        judged(&world, THREE_TRIES).ok().json()["warnings"][0],
+        "the reviewer answered without opening any file"
+    );
+}
+
+#[test]
 fn what_cannot_be_judged_is_refused() {
     let world = World::with_repo();
     world.depute(["judge", "job"]).refused("no run named");

@@ -267,3 +267,44 @@ fn claude_and_codex_in_parallel_each_fail_verify_fix_it_and_are_collected() {
     assert_eq!(collected["runs"][1]["verify"]["status"], "pass");
     assert_eq!(world.sh("cat claude.txt codex.txt; git status --short"), "good\ngood");
 }
+
+#[test]
+fn a_pass_that_rests_on_what_the_branch_lacks_does_not_land() {
+    let world = World::with_repo();
+    world.commit(".gitignore", "ignored/\n");
+    let nested = "run git init -q own; cd own; touch f; git add .; git commit -qm F";
+    for (name, script) in [
+        ("ignored", "write ignored/f code".to_owned()),
+        ("untracked", nested.to_owned()),
+        ("linked", format!("{nested}; cd ..; git add -A")),
+    ] {
+        let job = world.in_checkout(name, &["--verify", "ls */f"], &format!("{script}\nwrite main code"));
+        assert!(job["warnings"][0].as_str().unwrap().starts_with(&format!("depute/{name} ")), "{job:#}");
+        let collected = world.depute(["collect", name, "--json"]).exits(1).json();
+        assert_eq!(collected["runs"][0]["outcome"], "verify_failed");
+    }
+    let reaped = world.depute(["reap", "ignored", "--json"]).ok().json();
+    let saved = reaped["reaped"][0]["saved"][0]["ref"].as_str().unwrap();
+    assert_eq!(world.git(["show", &format!("{saved}:ignored/f")]), "code");
+}
+
+#[test]
+fn an_ignored_file_that_a_real_edit_tool_wrote_is_noticed() {
+    let world = World::with_repo();
+    world.commit(".gitignore", "ignored/\n");
+    for engine in ["claude", "codex", "opencode", "gemini"] {
+        let file = world.state.join(format!("runs/{engine}/checkout/ignored/f"));
+        world.model.script_for(engine, "THE-TASK", [Step::write(file, "code"), Step::text("Done.")]);
+        let job = world.depute(["run", engine, "--name", engine, "--worktree", "--json", "THE-TASK"]).ok().json();
+        assert!(job["warnings"].to_string().contains("edits to ignored/f"), "{job:#}");
+    }
+}
+
+#[test]
+fn a_commit_that_the_user_took_off_the_branch_stays_off() {
+    let world = World::with_repo();
+    world.in_checkout("a", &[], "run touch good; git add .; git commit -qm Good\nwrite bad code");
+    world.git(["branch", "-f", "depute/a", "depute/a~1"]);
+    world.depute(["collect", "a"]).ok().stderr_has("saved as refs/depute/snapshots/a/");
+    assert_eq!(world.git(["ls-files"]), "README.md\ngood");
+}

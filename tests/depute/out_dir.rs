@@ -36,7 +36,7 @@ fn there_is_no_report_while_the_run_works() {
     let world = World::with_repo();
     world.in_place("job", &["--out-dir", "out", "--allow-paths", "a.txt"], "write a.txt one");
     let gate = world.gate();
-    world.depute(["send", "job", "--no-wait", &format!("run {}", gate.command())]).ok();
+    world.depute(["send", "job", &format!("run {}", gate.command())]).ok();
     gate.reached();
     assert!(!world.dir.join("out/job-report.json").exists());
     gate.open();

@@ -180,3 +180,15 @@ fn age_removes_runs_only_with_keep_finished() {
     assert_eq!(world.in_place("new", &[], "say hi")["status"], json!("ok"));
     assert_eq!((names(&world), branches(&world)), (vec!["new".into()], "depute/old".into()));
 }
+
+#[test]
+fn a_copied_file_that_the_child_changed_is_saved() {
+    let world = World::with_repo();
+    world.sh("echo plan > PLAN.md; echo same > same");
+    let job = world.in_checkout("a", &["--copy", "PLAN.md,same"], "run echo done >> PLAN.md");
+    assert_eq!(job["warnings"].as_array().unwrap().len(), 1, "{job:#}");
+    world.depute(["reap", "a"]).ok();
+    let saved = world.git(["for-each-ref", "--format=%(refname)", "refs/depute/snapshots"]);
+    assert_eq!(world.git(["ls-tree", "--name-only", &saved]), "PLAN.md\nREADME.md");
+    assert_eq!(world.git(["show", &format!("{saved}:PLAN.md")]), "plan\ndone");
+}

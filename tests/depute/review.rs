@@ -141,10 +141,17 @@ fn it_reviews_a_branch_a_range_or_no_diff() {
 fn the_prompt_has_the_rules_and_the_language() {
     let world = changed_world();
     world.write("docs/Review_Rules.md", "\u{feff}No globals.\r\n");
+    world.write("old/review_rules.md", "No gotos.\rNo tabs.\r");
     world.write("big/review_rules.md", "A rule.\n".repeat(5000));
     world.write("node_modules/x/review_rules.md", "Not ours.\n");
     let prompt = run_file(&review_json(&world, &["--lang", "日本語"], &approval()).ok().json(), "turns/1/prompt.txt");
-    for part in ["\n> No globals.\n", "big/review_rules.md.", "what they do not cover", "this language: 日本語"] {
+    for part in [
+        "\n> No globals.\n",
+        "\n> No tabs.\n",
+        "big/review_rules.md.",
+        "what they do not cover",
+        "this language: 日本語",
+    ] {
         assert!(prompt.contains(part), "{part}: {prompt}");
     }
     assert!(!prompt.contains("Not ours") && !prompt.contains("A rule."), "{prompt}");
