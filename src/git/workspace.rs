@@ -10,7 +10,7 @@ use super::repo::below;
 use super::{Diff, Repo, branch_of};
 use crate::model::{Access, Because, Changes, Env, Error, Result, Spec};
 use crate::os::confine::Confinement;
-use crate::os::files::{create_private_dir, read_json, write_json};
+use crate::os::files::{create_private_dir, read_json, sync, write_json};
 
 const CHECKOUT_DIR: &str = "checkout";
 const EVIDENCE_DIR: &str = "evidence";
@@ -300,6 +300,12 @@ impl Workspace {
     pub fn file_in(&self, tree: &str, path: &str) -> Option<Vec<u8>> {
         let Kind::InPlace(_, in_place) = &self.kind else { return None };
         in_place.git.call(&["cat-file", "blob", &format!("{tree}:{path}")]).bytes().ok()
+    }
+
+    /// Makes the record of the baseline survive a power cut.
+    pub fn sync(&self) -> Result<()> {
+        let file = self.run_dir.join(STATE_FILE);
+        if file.exists() { sync(&file) } else { Ok(()) }
     }
 
     fn save(&mut self) -> Result<()> {

@@ -50,6 +50,13 @@ impl Error {
         Self { message: format!("{place}: {}", self.message), ..self }
     }
 
+    /// Whether a disk or a quota is full, in the words of the system, git or SQLite.
+    pub fn is_out_of_space(&self) -> bool {
+        ["No space left on device", "uota exceeded", "disk is full", "Out of diskspace"]
+            .iter()
+            .any(|words| self.message.contains(words))
+    }
+
     pub fn exit_code(&self) -> u8 {
         match self.kind {
             ErrorKind::Failed => 1,

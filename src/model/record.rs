@@ -136,6 +136,10 @@ impl Record {
         self.status.is_finished()
     }
 
+    pub fn is_lost(&self) -> bool {
+        self.failure_class == Some(FailureClass::Lost)
+    }
+
     /// The review that a reviewer gave, as opposed to one that a run was given.
     pub fn own_review(&self) -> Option<&Review> {
         self.review.as_ref().filter(|review| review.reviewer.as_ref() == Some(&self.name))

@@ -2,6 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use rustix::process::Signal;
+
 use super::{Context, read, wait};
 use crate::model::{Error, Failure, FailureClass, Record, Result};
 use crate::os::process::Process;
@@ -15,7 +17,7 @@ pub fn kill(context: &Context, name: &str) -> Result<Record> {
 }
 
 /// Returns once all of it has stopped. A finished run is left as it is, though what it started is stopped
-/// and its pane is closed.
+/// and its pane is closed. A lost one ends as killed, so that `recover` leaves it alone.
 pub fn kill_all(context: &Context, typed: &[String]) -> Result<Vec<Record>> {
     let mut targets = Vec::new();
     for name in typed {
@@ -33,25 +35,41 @@ pub fn kill_all(context: &Context, typed: &[String]) -> Result<Vec<Record>> {
         if names.is_empty() {
             for target in &targets {
                 let below = read::descendants(context, target)?.into_iter().map(|record| record.name);
-                below.chain([target.clone()]).try_for_each(|name| supervisor::close_pane(&context.store, &name))?;
+                for name in below.chain([target.clone()]) {
+                    supervisor::close_pane(&context.store, &name)?;
+                    supervisor::give_up(&context.store, &name, &failure)?;
+                }
             }
             return targets.iter().map(|name| supervisor::observe(&context.store, name)).collect();
         }
-        for name in &names {
-            let _ = client::tell(&context.store.dir(name), &Request::Stop(failure.clone()));
-        }
+        names.iter().for_each(|name| tell_to_stop(context, name, &failure));
         let until = Instant::now() + PATIENCE;
         for name in names.drain(..) {
-            if !wait::for_end(context, &name, Some(until.saturating_duration_since(Instant::now())))?.is_finished() {
-                force(context, &name, &failure)?;
+            // A message may revive it as it ends, and the new supervisor has not been told.
+            while !wait::for_end(context, &name, Some(Duration::from_secs(1)))?.is_finished() {
+                if Instant::now() > until {
+                    force(context, &name, &failure)?;
+                }
+                tell_to_stop(context, &name, &failure);
             }
+            supervisor::settle(&context.store, context.store.get(&name)?, Some(failure.clone()))?;
         }
     }
 }
 
+fn supervisor_of(context: &Context, name: &str) -> Option<Process> {
+    let process = context.store.dir(name).supervisor_pid().and_then(Process::get);
+    process.filter(|process| nesting::supervises(process, &context.store, name))
+}
+
+fn tell_to_stop(context: &Context, name: &str, failure: &Failure) {
+    let _ = client::tell(&context.store.dir(name), &Request::Stop(failure.clone()));
+    // One that has been suspended would never hear it.
+    supervisor_of(context, name).iter().for_each(|process| process.signal(Signal::CONT));
+}
+
 fn force(context: &Context, name: &str, failure: &Failure) -> Result<()> {
-    let (store, dir) = (&context.store, context.store.dir(name));
-    let stuck = dir.supervisor_pid().and_then(Process::get).filter(|process| nesting::supervises(process, name));
+    let (store, stuck) = (&context.store, supervisor_of(context, name));
     crate::os::process::sweep(Duration::ZERO, || stuck.iter().filter(|process| process.is_alive()).cloned().collect());
     if supervisor::settle(store, store.get(name)?, Some(failure.clone()))?.is_finished() {
         return Ok(());

@@ -274,7 +274,7 @@ fn remove(context: &Context, name: &str, discard: Option<&str>, dry_run: bool) -
     if is_in_place || Workspace::has_checkout(work.dir.path()) {
         release = release.with_workspace(&mut work.workspace(context)?, &context.env)?;
     }
-    let saved = if dry_run { release.preview() } else { release.carry_out(|| context.store.remove(name))? };
+    let saved = if dry_run { release.preview() } else { release.carry_out(|| context.store.remove(&work.run))? };
     Ok(Reaped { name: name.to_owned(), branch: release.branch, saved })
 }
 

@@ -82,12 +82,18 @@ fn recover_group(context: &Context, group: &Record, dry_run: bool) -> Result<Vec
 pub(super) fn recover_one(context: &Context, record: &Record, dry_run: bool) -> Result<Recovery> {
     let run = context.store.get(&record.name)?;
     let action = action(&run);
+    // Another `recover` may have taken it up, and it may even have finished.
+    let mut is_taken = false;
+    let check = |run: &Run| {
+        is_taken = !run.record.is_lost();
+        if is_taken { Err(Error::refused("it is no longer lost")) } else { Ok(()) }
+    };
     let outcome = context.authority.check_control(&context.store, run.name()).and_then(|()| match dry_run {
         true if action == Action::Finish => Ok(()),
         true => send::check_can_resume(context, &run),
-        false => send::resume(context, run.name(), None, &Caps::default()).map(drop),
+        false => send::resume(context, run.name(), None, &Caps::default(), check).map(drop),
     });
-    let error = outcome.err();
+    let error = outcome.err().filter(|_| !is_taken);
     Ok(Recovery { name: record.name.clone(), action: if error.is_some() { Action::Leave } else { action }, error })
 }
 

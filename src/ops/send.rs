@@ -61,10 +61,10 @@ pub fn send(context: &Context, name: &str, send: &Send) -> Result<Sent> {
         }
         let now = store.get(name)?;
         let message = message.clone().filter(|message| !now.progress.accepted.contains(&message.id));
-        if !now.record.is_finished() && message.is_none() && send.text.is_some() {
+        if !now.record.is_lost() && message.is_none() && send.text.is_some() {
             break Receipt { delivery: Delivery::Queued, turn: now.record.turn, note: None };
         }
-        if let Some(record) = resume(context, name, message, &send.caps)? {
+        if let Some(record) = resume(context, name, message, &send.caps, |_| Ok(()))? {
             let delivery = if record.queue.is_some() { Delivery::Queued } else { Delivery::Resumed };
             break Receipt { delivery, turn: record.turn, note: record.queue.map(|queue| queue.reason) };
         }
@@ -115,12 +115,20 @@ fn raise_caps(context: &Context, run: &Run, caps: &Caps) -> Result<()> {
 }
 
 /// Continues a finished run in its own conversation. None if it is not finished.
-pub(super) fn resume(context: &Context, name: &str, message: Option<Message>, caps: &Caps) -> Result<Option<Record>> {
+/// `check` sees the run while nobody else can revive it.
+pub(super) fn resume(
+    context: &Context,
+    name: &str,
+    message: Option<Message>,
+    caps: &Caps,
+    check: impl FnOnce(&Run) -> Result<()>,
+) -> Result<Option<Record>> {
     let dir = context.store.dir(name);
     supervisor::revive(&context.store, name, &context.env, |run| {
+        check(run)?;
         run.set_caps(caps);
         run.progress.used = Used::default();
-        let is_lost = run.record.failure_class == Some(crate::model::FailureClass::Lost);
+        let is_lost = run.record.is_lost();
         let has_news = message.is_some() || !run.progress.inbox.is_empty();
         // It needs no model: the answer is on disk, and only the gates are left.
         if is_lost && !has_news && run.progress.stage == Stage::Answered {
@@ -130,7 +138,7 @@ pub(super) fn resume(context: &Context, name: &str, message: Option<Message>, ca
         if let Some(message) = message {
             let event = Event::Message { id: message.id.clone(), text: message.text.clone() };
             let line = LogLine { at: Timestamp::now(), turn: run.record.turn, event };
-            let _ = socket::write_line(files::append(&dir.events())?, &line);
+            let _ = socket::write_line(files::append_lines(&dir.events())?, &line);
             prompts::accept(run, &dir, message)?;
         }
         if is_lost && run.progress.stage == Stage::Fresh {
@@ -153,6 +161,10 @@ pub(super) fn check_can_resume(context: &Context, run: &Run) -> Result<()> {
     if run.record.session_id.is_none() && run.progress.has_history {
         let error = Error::refused(format!("`{}` cannot continue the conversation of `{name}`", run.record.profile));
         return Err(error.hint("start a new run, and tell it what has been done"));
+    }
+    // The first prompt is not synced until something has been spent on it.
+    if !run.record.task.is_empty() && context.store.dir(name).brief().metadata().map_or(0, |brief| brief.len()) == 0 {
+        return Err(Error::refused(format!("the task of `{name}` is no longer on the disk")).hint("start a new run"));
     }
     supervisor::check_can_spend(&context.store, run)?;
     if !run.spec.options.in_checkout() && !run.spec.cwd.is_dir() {

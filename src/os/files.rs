@@ -2,7 +2,7 @@
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Read, Seek, SeekFrom, Write};
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, PermissionsExt};
 use std::path::{Component, Path, PathBuf};
 
 use serde::Serialize;
@@ -93,6 +93,21 @@ pub fn tail(path: &Path, max_chars: usize) -> String {
 
 pub fn append(path: &Path) -> Result<File> {
     File::options().create(true).append(true).open(path).or_fail(format_args!("cannot write {}", path.display()))
+}
+
+/// Opens a log of lines, and ends a last line that a crash has torn, so that it cannot swallow the next.
+pub fn append_lines(path: &Path) -> Result<File> {
+    let open = || -> io::Result<File> {
+        let (mut log, mut last) = (File::options().create(true).read(true).append(true).open(path)?, [b'\n']);
+        log.metadata()?.len().checked_sub(1).map_or(Ok(()), |end| log.read_exact_at(&mut last, end))?;
+        if last == [b'\n'] { Ok(log) } else { log.write_all(b"\n").map(|()| log) }
+    };
+    open().or_fail(format_args!("cannot write {}", path.display()))
+}
+
+/// Makes a file that has been written survive a power cut.
+pub fn sync(path: &Path) -> Result<()> {
+    File::open(path).and_then(|file| file.sync_data()).or_fail(format_args!("cannot write {}", path.display()))
 }
 
 /// An absolute path with no link or `..` in it. Its end need not exist.

@@ -1,6 +1,7 @@
 //! The files of one run.
 
 use std::fs::{self, File, TryLockError};
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use serde_json::json;
@@ -30,6 +31,8 @@ impl RunDir {
     paths! {
         /// The task and every later message.
         brief = "brief.txt",
+        /// The latest message's id, and where it starts in the brief.
+        brief_mark = "brief.json",
         events = "events.jsonl",
         /// Present exactly while the run is finished.
         result = "result.json",
@@ -98,19 +101,43 @@ impl RunDir {
         }
     }
 
+    /// Whether `lock` is still the run's. It is not once the directory has been deleted or moved.
+    pub fn is_locked_by(&self, lock: &File) -> bool {
+        match (fs::metadata(self.lock()), lock.metadata()) {
+            (Ok(there), Ok(held)) => there.ino() == held.ino(),
+            (there, _) => !there.is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound),
+        }
+    }
+
     pub fn supervisor_pid(&self) -> Option<u32> {
-        fs::read_to_string(self.lock()).ok()?.trim().parse().ok()
+        fs::read_to_string(self.lock()).ok()?.split(' ').next()?.parse().ok()
+    }
+
+    /// Overwrites a space after the pid, since a full disk has room for nothing new.
+    pub fn note_full_disk(lock: &File, waits: bool) {
+        let _ = lock.write_at(if waits { b"!" } else { b" " }, 11);
+    }
+
+    pub fn waits_for_space(&self) -> bool {
+        fs::read(self.lock()).is_ok_and(|content| content.ends_with(b"!"))
     }
 
     /// The finished record, with its whole answer.
     pub fn read_result(&self) -> Option<Record> {
         serde_json::from_slice(&fs::read(self.result()).ok()?).ok()
     }
+
+    /// As `read_result`, if the files that follow it were written too.
+    pub fn read_published(&self) -> Option<Record> {
+        self.read_result().filter(|record| self.turn(record.turn).done().exists())
+    }
 }
 
 impl TurnDir {
     paths! {
         prompt = "prompt.txt",
+        /// The prompt with the messages that joined it, until the run is on record as having been given it.
+        joined_prompt = "prompt.new",
         /// The engine's raw stream.
         stream = "turns.jsonl",
         stderr = "stderr.log",

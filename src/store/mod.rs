@@ -58,8 +58,15 @@ impl Store {
 
     /// Makes every commit so far survive a power cut. It is apart from `write`, so that no writer waits for a disk.
     pub fn sync(&self) -> Result<()> {
-        let log = self.root.join(format!("{DATABASE}-wal"));
-        File::open(&log).and_then(|log| log.sync_data()).or_fail(format_args!("cannot write {}", log.display()))
+        files::sync(&self.root.join(format!("{DATABASE}-wal")))
+    }
+
+    /// Refuses the state of a newer depute, for a reader that needs no database.
+    pub fn check_version(&self) -> Result<()> {
+        if self.connection.get().is_some() || schema::check_header(&self.root)? {
+            return Ok(());
+        }
+        self.query("PRAGMA user_version", [], |_| Ok(())).map(drop)
     }
 
     /// Creates the state directory if it is missing, and refuses one that cannot be used.

@@ -139,7 +139,8 @@ impl Store {
     }
 
     /// Deletes a finished run and all its files. Its charges stay while its ledger has another run.
-    pub fn remove(&self, name: &str) -> Result<()> {
+    pub fn remove(&self, seen: &Run) -> Result<()> {
+        let name = seen.name();
         let dir = self.dir(name);
         let trash = self.root.join("trash");
         let aside = trash.join(crate::model::new_token());
@@ -147,6 +148,11 @@ impl Store {
             let run = self.get(name)?;
             if !run.record.is_finished() {
                 return Err(Error::refused(format!("`{name}` is not finished")).hint(format!("depute kill {name}")));
+            }
+            if run.spec.token != seen.spec.token {
+                return Err(
+                    Error::refused(format!("`{name}` has just worked again")).hint(format!("depute reap {name}"))
+                );
             }
             self.execute("DELETE FROM runs WHERE name = ?", [name])?;
             run.spec.ledgers.iter().try_for_each(|ledger| self.drop_ledger_if_unused(ledger))?;

@@ -1,6 +1,9 @@
 //! Opening the database, and bringing its tables up to this version.
 
+use std::fs::File;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use rusqlite::Connection;
@@ -27,7 +30,24 @@ CREATE INDEX revisions ON runs(revision);
 CREATE INDEX ports ON runs(port) WHERE NOT finished;
 "];
 
+/// Closing any descriptor of a file drops the process's locks on it, so once SQLite has a database, it alone opens it.
+static HAS_OPENED: Mutex<bool> = Mutex::new(false);
+
+/// Checks the `user_version` in the database's header, which touches nothing. False if it cannot tell.
+pub(super) fn check_header(root: &Path) -> Result<bool> {
+    let (has_opened, mut header) = (HAS_OPENED.lock().unwrap_or_else(PoisonError::into_inner), [0; 64]);
+    if !*has_opened {
+        let _ = File::open(root.join(DATABASE)).and_then(|database| database.read_exact_at(&mut header, 0));
+    }
+    match header.last_chunk().filter(|_| header.starts_with(b"SQLite format 3")) {
+        Some(version) => known(u32::from_be_bytes(*version), root).map(|_| true),
+        None => Ok(false),
+    }
+}
+
 pub(super) fn open(root: &Path) -> Result<Connection> {
+    check_header(root)?;
+    *HAS_OPENED.lock().unwrap_or_else(PoisonError::into_inner) = true;
     let broken = |cause| broken(root, cause);
     let connection = Connection::open(root.join(DATABASE)).map_err(broken)?;
     connection.busy_timeout(Duration::from_secs(30)).map_err(broken)?;
@@ -41,6 +61,8 @@ pub(super) fn open(root: &Path) -> Result<Connection> {
             let step = format!("BEGIN IMMEDIATE; {migration}; PRAGMA user_version = {}; COMMIT", done + 1);
             connection.execute_batch(&step).map_err(broken)?;
         }
+        // This brings the version to the header.
+        connection.execute_batch("PRAGMA wal_checkpoint(FULL)").map_err(broken)?;
     }
     let settings = "PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 64; PRAGMA cache_size = 32";
     connection.execute_batch(settings).map_err(broken)?;
@@ -49,7 +71,11 @@ pub(super) fn open(root: &Path) -> Result<Connection> {
 
 fn version(connection: &Connection, root: &Path) -> Result<usize> {
     let version = connection.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0));
-    let version = version.map_err(|cause| broken(root, cause))? as usize;
+    known(version.map_err(|cause| broken(root, cause))?, root)
+}
+
+fn known(version: u32, root: &Path) -> Result<usize> {
+    let version = version as usize;
     if version > MIGRATIONS.len() {
         let error = Error::refused(format!("the state in {} was written by a newer depute", root.display()));
         return Err(error.hint("upgrade depute, or set DEPUTE_STATE_DIR to another directory"));

@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use super::post::{Call, Request, reply};
+use super::pump::own_failure;
 use super::{Supervisor, prompts};
 use crate::model::{self, Caps, Delivery, Error, Event, Message, Receipt, Result, Stage};
 
@@ -32,6 +33,10 @@ impl Supervisor {
     }
 
     pub(super) fn send(&mut self, message: Option<Message>, interrupt: bool, caps: &Caps) -> Result<Receipt> {
+        // A sender asks again if a supervisor died before it replied.
+        if message.as_ref().is_some_and(|message| self.run.progress.accepted.contains(&message.id)) {
+            return Ok(Receipt { delivery: Delivery::Queued, turn: self.run.record.turn, note: None });
+        }
         if self.run.progress.inbox.len() >= MOST_WAITING_MESSAGES {
             let error = Error::refused(format!("{MOST_WAITING_MESSAGES} messages are waiting for the child"));
             return Err(error.hint(format!("depute status {}", self.run.name())));
@@ -47,7 +52,16 @@ impl Supervisor {
             }
         }
         self.must_sync = true;
-        self.flush()?;
+        if let Err(error) = self.flush() {
+            self.stop.get_or_insert(own_failure(error.clone()));
+            // An error must mean that the message was not taken.
+            let id = message.as_ref().map(|message| &message.id);
+            if !id.is_some_and(|id| self.saved.progress.accepted.contains(id)) {
+                self.run.progress.inbox.retain(|message| Some(&message.id) != id);
+                self.run.progress.accepted.retain(|accepted| Some(accepted) != id);
+                return Err(error);
+            }
+        }
         let in_this_turn =
             delivery == Delivery::Steered || self.run.progress.stage == Stage::Fresh || message.is_none();
         let note = match delivery {

@@ -212,7 +212,7 @@ impl Supervisor {
             return Ok(());
         };
         let file = self.dir.turn(self.run.record.turn).answer();
-        files::write_durable(&file, answer.as_bytes())?;
+        self.insist(|_| files::write_durable(&file, answer.as_bytes()))?;
         (self.run.record.answer, self.run.record.answer_file) = (Some(answer), Some(file));
         Ok(())
     }

@@ -17,6 +17,16 @@ pub fn finish(store: &Store, run: &mut Run, failure: Option<&Failure>, env: Opti
     announce(store, run, &dispatch, env)
 }
 
+/// Ends a lost run for another cause, so that `recover` leaves it alone.
+pub fn give_up(store: &Store, name: &str, cause: &Failure) -> Result<()> {
+    let end = |mut run| record(store, &mut run, Some(cause));
+    let dispatch = store.write(|| store.find(name)?.filter(|run| run.record.is_lost()).map(end).transpose())?;
+    dispatch.map_or(Ok(()), |dispatch| {
+        queue::announce(store, &dispatch);
+        store.sync()
+    })
+}
+
 /// The part of finishing that is one transaction.
 pub(super) fn record(store: &Store, run: &mut Run, failure: Option<&Failure>) -> Result<Dispatch> {
     let (dir, at) = (store.dir(run.name()), Timestamp::now());
@@ -32,7 +42,7 @@ pub(super) fn record(store: &Store, run: &mut Run, failure: Option<&Failure>) ->
     let event = Event::Finished { status, failure_class, reason: run.record.reason.clone() };
     let _ = files::create_private_dir(dir.path());
     // The log is not worth the result.
-    let _ = files::append(&dir.events()).map(|log| socket::write_line(log, &LogLine { at, turn, event }));
+    let _ = files::append_lines(&dir.events()).map(|log| socket::write_line(log, &LogLine { at, turn, event }));
     store.dequeue(run.name())?;
     verdict::file(store, run)?;
     out_dir::write(run, &dir);

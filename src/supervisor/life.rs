@@ -25,7 +25,7 @@ pub fn supervise(store: Store, run: Run, post: Post, env: Env) -> Result<()> {
     detach::adopt_orphans();
     let dir = store.dir(run.name());
     let mut supervisor = Supervisor {
-        events: BufWriter::new(files::append(&dir.events())?),
+        events: BufWriter::new(files::append_lines(&dir.events())?),
         saved: run.clone(),
         store,
         dir,
@@ -34,8 +34,10 @@ pub fn supervise(store: Store, run: Run, post: Post, env: Env) -> Result<()> {
         post,
         uncharged: None,
         must_sync: false,
+        synced_turn: 0,
         has_logged: false,
         stop: None,
+        gave_up: false,
         emptied: None,
         place: None,
         link: None,
@@ -150,9 +152,10 @@ impl Supervisor {
         }
         std::io::Write::flush(&mut self.events).ok();
         let remembers = self.remembers();
-        prompts::open_turn(&mut self.run, &self.dir, next.cause, &next.note, remembers)?;
-        self.flush()?;
-        self.dir.turn(closed.turn).close(&closed)
+        // This comes first, so that no crash leaves an earlier turn without its result.
+        self.dir.turn(closed.turn).close(&closed)?;
+        prompts::open_turn_after(closed.failure_class, &mut self.run, &self.dir, next.cause, &next.note, remembers)?;
+        self.flush()
     }
 
     fn warn_of_unknown_cost(&mut self) {
@@ -167,6 +170,8 @@ impl Supervisor {
     fn conclude(&mut self, failure: Option<&Failure>) -> Result<()> {
         let kept = self.keeps_pane();
         if !kept {
+            // From here no message is taken: its sender revives the run instead.
+            self.stop.get_or_insert(Failure::new(FailureClass::Killed, "it has ended"));
             self.stop_engine();
             self.sweep();
         }
@@ -184,8 +189,11 @@ impl Supervisor {
         if let Some(Err(error)) = self.place.as_mut().filter(|_| !is_lost).map(|place| place.workspace.end()) {
             self.run.record.warn(error.to_string());
         }
-        // Finishing stores the run in any case, so only an uncharged ledger makes a failure here matter.
-        self.flush().or_else(|error| self.uncharged.map_or(Ok(()), |_| Err(error)))?;
+        // Finishing may fail and leave the run lost. Its answer and its spend must be on record by then.
+        let owes =
+            |this: &Self| this.uncharged.is_some() || this.run.record.answer_file != this.saved.record.answer_file;
+        self.insist(|this| this.flush().or_else(|error| if owes(this) { Err(error) } else { Ok(()) }))?;
+        self.check_is_mine()?;
         self.run.progress.kept = kept;
         super::finish(&self.store, &mut self.run, failure, Some(&self.env))?;
         self.post.notify(true);

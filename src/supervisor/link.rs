@@ -21,6 +21,8 @@ use crate::store::TurnDir;
 /// A longer line is logged and not read.
 const LONGEST_LINE: usize = 16 << 20;
 const CHUNK: usize = 64 << 10;
+/// An engine that leaves this much unread is not read either, so that it stalls and the replies cannot pile up.
+const MOST_UNSENT: usize = 32 << 20;
 
 pub(super) struct Link {
     pub pid: u32,
@@ -47,7 +49,7 @@ struct Logs {
 
 impl Logs {
     fn of(turn: &TurnDir) -> Result<Self> {
-        let stream = BufWriter::new(files::append(&turn.stream())?);
+        let stream = BufWriter::new(files::append_lines(&turn.stream())?);
         Ok(Self { stream, stderr: files::append(&turn.stderr())?, stderr_path: turn.stderr() })
     }
 }
@@ -109,10 +111,15 @@ impl Link {
     }
 
     pub fn sleep_on(&self) -> Vec<PollFd<'_>> {
-        let readers = [&self.stdout, &self.side, &self.stderr].into_iter().filter_map(|lines| lines.source.as_ref());
+        let readers = [&self.side, &self.stderr].into_iter().chain(self.listens().then_some(&self.stdout));
+        let readers = readers.filter_map(|lines| lines.source.as_ref());
         let writer = self.stdin.iter().filter(|_| !self.unsent.is_empty());
         let readers = readers.map(|source| PollFd::new(source, PollFlags::IN));
         readers.chain(writer.map(|stdin| PollFd::new(stdin, PollFlags::OUT))).collect()
+    }
+
+    fn listens(&self) -> bool {
+        self.unsent.len() < MOST_UNSENT
     }
 
     pub fn command(&mut self, command: Command) {
@@ -143,11 +150,14 @@ impl Link {
 
     /// Reads one chunk from each pipe. Says whether the engine wrote to its standard output.
     pub fn read(&mut self) -> Result<bool> {
+        let listens = self.listens();
         let Self { stdout, side, stderr, logs, protocol, out, .. } = self;
         let mut read = || -> io::Result<bool> {
             let mut spoke = false;
             for (lines, counts) in [(&mut *side, false), (&mut *stdout, true)] {
-                spoke |= lines.fill() && counts;
+                if listens || !counts {
+                    spoke |= lines.fill() && counts;
+                }
                 lines.take(&mut logs.stream, &mut |line| match line {
                     Some(line) => protocol.receive(line, out),
                     None => out.events.push(Event::Warning { text: "the engine sent a line over 16 MiB".into() }),

@@ -8,6 +8,7 @@ mod calls;
 pub mod client;
 mod converse;
 mod finish;
+mod full_disk;
 mod gates;
 pub mod guard;
 pub mod held;
@@ -42,7 +43,7 @@ use std::fs::File;
 use std::io::BufWriter;
 use std::process::ExitStatus;
 
-pub use finish::finish;
+pub use finish::{finish, give_up};
 pub use life::supervise;
 pub use observe::{observe, observe_all, settle};
 pub use out_dir::is_out_file;
@@ -65,11 +66,15 @@ struct Supervisor {
     uncharged: Option<(u64, Option<f64>)>,
     /// Whether the next flush must reach the disk.
     must_sync: bool,
+    /// The latest turn whose prompt has reached the disk.
+    synced_turn: u32,
     events: BufWriter<File>,
     has_logged: bool,
     post: post::Post,
     /// Why the run must end, whatever it is doing.
     stop: Option<Failure>,
+    /// Whether it was told to stop while it waited for space on the disk.
+    gave_up: bool,
     /// Why the run may spend no more: one of its ledgers is empty.
     emptied: Option<String>,
     place: Option<Place>,

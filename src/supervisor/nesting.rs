@@ -43,8 +43,9 @@ pub(super) fn ends_by_itself(process: &Process) -> bool {
     supervised_by(&arguments).is_some() || leads_to_a_node(&arguments)
 }
 
-pub fn supervises(process: &Process, name: &str) -> bool {
-    supervised_by(&process.arguments()).is_some_and(|(_, run)| run == name)
+pub fn supervises(process: &Process, store: &Store, name: &str) -> bool {
+    let is_same = |state: &Path| files::resolve_links(state) == files::resolve_links(store.root());
+    supervised_by(&process.arguments()).is_some_and(|(state, run)| run == name && is_same(&state))
 }
 
 /// If this process belongs to a run, has that run's supervisor carry out the command, and returns its exit code.

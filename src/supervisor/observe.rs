@@ -3,6 +3,9 @@
 use std::fs;
 use std::time::Duration;
 
+use jiff::Timestamp;
+use rustix::process::Signal;
+
 use super::{finish, held, launcher, nesting};
 use crate::model::{Failure, FailureClass, Kind, Phase, Record, Result, Run, Status, check_name};
 use crate::os::{files, process};
@@ -11,10 +14,16 @@ use crate::store::{Dispatch, Filter, Store, load_answer};
 /// The record, with its whole answer.
 pub fn observe(store: &Store, name: &str) -> Result<Record> {
     // A finished run needs no database.
-    if let Some(record) = check_name(name).ok().and_then(|()| store.dir(name).read_result()) {
-        return Ok(record);
+    if let Some(record) = check_name(name).ok().and_then(|()| store.dir(name).read_published()) {
+        return store.check_version().map(|()| record);
     }
-    let mut record = refresh(store, store.get(name)?.record, &mut None)?;
+    let mut record = store.get(name)?.record;
+    if record.is_finished() && store.dir(&record.name).read_published().is_none() {
+        // A power cut has emptied its result, or a revival was cut short. The database has it all.
+        let finished = || Ok(store.find(name)?.filter(|run| run.record.is_finished()));
+        let _ = store.write(|| finished()?.map_or(Ok(()), |run| store.publish(&run)));
+    }
+    record = refresh(store, record, &mut None)?;
     load_answer(&mut record);
     Ok(record)
 }
@@ -36,11 +45,19 @@ fn refresh(store: &Store, mut record: Record, queue: &mut Option<Dispatch>) -> R
     }
     let dir = store.dir(&record.name);
     if !dir.is_supervised() {
-        return store.find(&record.name)?.map_or(Ok(record), |run| settle(store, run, None));
+        let Some(run) = store.find(&record.name)? else { return Ok(record) };
+        // On a full disk the truth can be told, though not recorded.
+        return settle(store, run, None).or_else(|error| {
+            record.finish(Some(&lost(&error.message)), Timestamp::now());
+            if error.is_out_of_space() { Ok(dir.read_result().unwrap_or(record)) } else { Err(error) }
+        });
     }
     // Its supervisor is about to commit this.
-    if let Some(finished) = dir.read_result() {
+    if let Some(finished) = dir.read_published() {
         return Ok(finished);
+    }
+    if dir.waits_for_space() {
+        record.warn(format!("it waits to save its work until there is space in {}", store.root().display()));
     }
     record.supervisor_pid = dir.supervisor_pid();
     if record.kind != Kind::Run {
@@ -80,6 +97,14 @@ pub fn settle(store: &Store, seen: Run, cause: Option<Failure>) -> Result<Record
         let mut run = store.get(seen.name())?;
         if run.record.is_finished() || run.spec.token != *token || dir.is_supervised() {
             return Ok((run, None));
+        }
+        // A supervisor whose directory has been deleted is still there, and nobody can call it.
+        if !dir.lock().exists() {
+            let orphans = process::trees(|process| nesting::supervises(process, store, run.name()), |_| false);
+            orphans
+                .iter()
+                .filter(|it| nesting::supervises(it, store, run.name()))
+                .for_each(|it| it.signal(Signal::TERM));
         }
         let mut failure = cause.or_else(|| Some(lost(&files::tail(&dir.supervisor_log(), 300))));
         // It died between writing its result and committing it.

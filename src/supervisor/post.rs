@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{BufReader, ErrorKind, Read, Write};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -62,7 +62,7 @@ pub fn reply<T: Serialize>(caller: Option<&UnixStream>, answer: &Result<T>) {
 
 pub struct Post {
     listener: UnixListener,
-    _lock: OwnedFd,
+    lock: File,
     signals: UnixStream,
     terminated: Arc<AtomicBool>,
     watchers: Vec<(UnixStream, bool)>,
@@ -73,7 +73,7 @@ impl Post {
     pub fn inherit() -> Result<Self> {
         let inherit = || -> std::io::Result<Self> {
             let listener = UnixListener::from(std::io::stdin().as_fd().try_clone_to_owned()?);
-            let lock = std::io::stdout().as_fd().try_clone_to_owned()?;
+            let lock = File::from(std::io::stdout().as_fd().try_clone_to_owned()?);
             let null = File::options().read(true).write(true).open("/dev/null")?;
             detach::replace_stdin_and_stdout(&null)?;
             listener.set_nonblocking(true)?;
@@ -82,9 +82,13 @@ impl Post {
                 signal_hook::flag::register(signal, terminated.clone())?;
             }
             let signals = wait::signals(&[SIGTERM, SIGINT, SIGHUP, SIGCHLD])?;
-            Ok(Self { listener, _lock: lock, signals, terminated, watchers: Vec::new() })
+            Ok(Self { listener, lock, signals, terminated, watchers: Vec::new() })
         };
         inherit().or_fail("cannot take over the run")
+    }
+
+    pub fn lock(&self) -> &File {
+        &self.lock
     }
 
     /// Sleeps until there is a call or a signal, one of `others` is ready, or it is `until`.

@@ -78,7 +78,7 @@ impl Supervisor {
                     break;
                 }
                 self.avoid_pause()?;
-                queue::stand_for_keeper(&self.store);
+                queue::stand_for_keeper(&self.store, self.dir.clone());
             }
             let record = &mut self.run.record;
             record.queue = back_off.map(|at| Queue { reason: format!("it retries at {at:.0}"), position: None });

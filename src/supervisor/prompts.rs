@@ -6,7 +6,7 @@ use std::io::Write;
 use jiff::Timestamp;
 use serde_json::Value;
 
-use crate::model::{Because, Event, LogLine, Message, Result, Run, Stage, TurnCause, text};
+use crate::model::{Because, Event, FailureClass, LogLine, Message, Result, Run, Stage, TurnCause, text};
 use crate::os::{files, socket};
 use crate::store::RunDir;
 
@@ -23,18 +23,33 @@ pub(super) fn open_first_turn(run: &mut Run, dir: &RunDir, task: &str) -> Result
 /// Moves the run on to its next turn. The prompt is whatever the model still lacks, then `note`, then the inbox.
 /// `remembers` says whether the engine still has the conversation.
 pub fn open_turn(run: &mut Run, dir: &RunDir, cause: TurnCause, note: &str, remembers: bool) -> Result<()> {
-    let read = |path| files::read_text(path, u64::MAX - 1);
-    let (brief, last) = (dir.brief(), dir.turn(run.record.turn).prompt());
+    open_turn_after(run.record.failure_class, run, dir, cause, note, remembers)
+}
+
+/// As `open_turn`, for a run whose record does not say how its last turn `ended`. An error leaves the run as it was.
+pub(super) fn open_turn_after(
+    ended: Option<FailureClass>,
+    stored: &mut Run,
+    dir: &RunDir,
+    cause: TurnCause,
+    note: &str,
+    remembers: bool,
+) -> Result<()> {
+    let (mut run, read) = (stored.clone(), |path| files::read_text(path, u64::MAX - 1));
+    let turn = dir.turn(run.record.turn);
+    let (brief, last, joined) = (dir.brief(), turn.prompt(), turn.joined_prompt());
+    let has_died = matches!(ended, Some(FailureClass::Lost | FailureClass::Crash));
     let lacking = match run.progress.stage {
         _ if !remembers => {
             // The brief has every message.
             run.progress.inbox.clear();
             run.progress.has_history = false;
-            with_schema(run, &read(&brief)?)
+            with_schema(&run, &read(&brief)?)
         }
         Stage::Fresh => read(&last)?,
-        Stage::Given if cause != TurnCause::Message => {
-            let quoted: Vec<String> = read(&last)?.lines().map(|line| format!("> {line}")).collect();
+        Stage::Given if cause != TurnCause::Message || has_died => {
+            let last = read(if joined.exists() { &joined } else { &last })?;
+            let quoted: Vec<String> = last.lines().map(|line| format!("> {line}")).collect();
             format!("In case it did not reach you, the last request was:\n{}", quoted.join("\n"))
         }
         _ => String::new(),
@@ -44,7 +59,9 @@ pub fn open_turn(run: &mut Run, dir: &RunDir, cause: TurnCause, note: &str, reme
     record.turn += 1;
     record.review = None;
     (record.answer, record.answer_file, record.structured_output, record.steered) = (None, None, None, false);
-    write_turn(run, dir, cause, &prompt)
+    write_turn(&mut run, dir, cause, &prompt)?;
+    *stored = run;
+    Ok(())
 }
 
 fn write_turn(run: &mut Run, dir: &RunDir, cause: TurnCause, prompt: &str) -> Result<()> {
@@ -53,7 +70,7 @@ fn write_turn(run: &mut Run, dir: &RunDir, cause: TurnCause, prompt: &str) -> Re
     run.record.turn_dir = turn.path().to_owned();
     let event = Event::TurnStart { cause, prompt: text::head(prompt, 2000).to_owned() };
     let line = LogLine { at: Timestamp::now(), turn: run.record.turn, event };
-    let log = files::append(&dir.events())?;
+    let log = files::append_lines(&dir.events())?;
     files::create_private_dir(turn.path())
         .and_then(|()| fs::write(turn.prompt(), prompt))
         .and_then(|()| socket::write_line(log, &line))
@@ -62,10 +79,23 @@ fn write_turn(run: &mut Run, dir: &RunDir, cause: TurnCause, prompt: &str) -> Re
 
 /// Takes a message into the inbox and the brief.
 pub fn accept(run: &mut Run, dir: &RunDir, message: Message) -> Result<()> {
-    let written = write!(files::append(&dir.brief())?, "\n\n{}", message.text);
-    written.or_fail(format_args!("cannot write {}", dir.brief().display()))?;
+    let (mut brief, path) = (files::append(&dir.brief())?, dir.brief());
+    let length = brief.metadata().or_fail(format_args!("cannot read {}", path.display()))?.len();
+    files::write_json(&dir.brief_mark(), &(&message.id, length))?;
+    let written = write!(brief, "\n\n{}", message.text).or_fail(format_args!("cannot write {}", path.display()));
+    written.inspect_err(|_| drop(drop_unaccepted(run, dir)))?;
     run.accept(message);
     Ok(())
+}
+
+/// Takes out of the brief a message that a crash or an error kept off the record. Its sender got no receipt.
+pub(super) fn drop_unaccepted(run: &Run, dir: &RunDir) -> Result<()> {
+    let Ok((id, length)) = files::read_json::<(String, u64)>(&dir.brief_mark()) else { return Ok(()) };
+    if !run.progress.accepted.contains(&id) {
+        let cut = files::append(&dir.brief())?.set_len(length);
+        cut.or_fail(format_args!("cannot write {}", dir.brief().display()))?;
+    }
+    fs::remove_file(dir.brief_mark()).or_fail(format_args!("cannot remove {}", dir.brief_mark().display()))
 }
 
 fn with_schema(run: &Run, task: &str) -> String {

@@ -12,13 +12,13 @@ use super::client::Watch;
 use super::sandbox::GRACE;
 use super::{Supervisor, nesting, queue, spend};
 use crate::engine::Command;
-use crate::model::{Access, Because, Error, Event, Failure, FailureClass, LogLine, Result, ToolKind, text};
+use crate::model::{Access, Because, Error, Event, Failure, FailureClass, LogLine, Record, Result, ToolKind, text};
 use crate::os::process::{self, Process};
 use crate::os::{files, wait};
 
-/// An error of depute's own, such as a full disk. No retry or fallback can help.
+/// An error of depute's own. No retry or fallback can help, but after a full disk `recover` can.
 pub(super) fn own_failure(error: Error) -> Failure {
-    Failure::new(FailureClass::Crash, error).permanent()
+    Failure::new(if error.is_out_of_space() { FailureClass::Lost } else { FailureClass::Crash }, error).permanent()
 }
 
 impl Supervisor {
@@ -157,33 +157,61 @@ impl Supervisor {
     /// Stores the run, then lets the engine have its commands, so that nothing is done that a crash would forget.
     pub(super) fn flush(&mut self) -> Result<()> {
         let commands = self.turn.as_mut().map(|turn| std::mem::take(&mut turn.commands)).unwrap_or_default();
-        let prompt_file = self.dir.turn(self.run.record.turn).prompt();
-        for command in commands {
-            // Messages that came while the engine started have joined the prompt.
-            if let Command::Prompt(prompt) = &command
-                && !self.saved.progress.inbox.is_empty()
-            {
-                files::write_atomic(&prompt_file, prompt.as_bytes())?;
-            }
-            self.link.iter_mut().for_each(|link| link.command(command.clone()));
-        }
         let status_changed = self.run.record.status != self.saved.record.status;
         let changed = self.run != self.saved || self.uncharged.is_some();
-        let stored = if changed { self.store_run() } else { Ok(()) };
+        let stored = if changed { self.store_with_prompt(&commands) } else { Ok(()) };
+        for command in commands.into_iter().filter(|command| stored.is_ok() || matches!(command, Command::Cancel)) {
+            self.link.iter_mut().for_each(|link| link.command(command.clone()));
+        }
         self.link.iter_mut().for_each(|link| link.write());
         stored?;
         self.events.flush().or_fail("cannot write the run's log")?;
         if std::mem::take(&mut self.has_logged) || changed {
             self.post.notify(status_changed);
         }
-        if std::mem::take(&mut self.must_sync) { self.store.sync() } else { Ok(()) }
+        if std::mem::take(&mut self.must_sync) { self.sync() } else { Ok(()) }
+    }
+
+    /// Makes all that `recover` would need survive a power cut.
+    fn sync(&mut self) -> Result<()> {
+        let Record { turn, responses, .. } = self.run.record;
+        let is_open = self.turn.as_ref().is_some_and(|turn| turn.ending().is_none());
+        if is_open && (responses > 0 || turn > 1) && std::mem::replace(&mut self.synced_turn, turn) != turn {
+            [self.dir.brief(), self.dir.turn(turn).prompt()].iter().try_for_each(|file| files::sync(file))?;
+            self.place.iter().try_for_each(|place| place.workspace.sync())?;
+        }
+        self.store.sync()
+    }
+
+    /// Messages that came while the engine started move from the inbox to the prompt, and are never in both or neither.
+    fn store_with_prompt(&mut self, commands: &[Command]) -> Result<()> {
+        let prompt = commands.iter().find_map(|it| if let Command::Prompt(prompt) = it { Some(prompt) } else { None });
+        let Some(prompt) = prompt.filter(|_| !self.saved.progress.inbox.is_empty()) else { return self.store_run() };
+        let turn = self.dir.turn(self.run.record.turn);
+        files::write_durable(&turn.joined_prompt(), prompt.as_bytes()).and_then(|()| self.store_run()).inspect_err(
+            |_| {
+                (self.run.progress.stage, self.run.progress.inbox) =
+                    (self.saved.progress.stage, self.saved.progress.inbox.clone());
+            },
+        )?;
+        let _ = std::fs::rename(turn.joined_prompt(), turn.prompt());
+        Ok(())
+    }
+
+    /// Once its directory is gone, the run has been found lost and may have another supervisor.
+    pub(super) fn check_is_mine(&self) -> Result<()> {
+        match self.dir.is_locked_by(self.post.lock()) {
+            true => Ok(()),
+            false => Err(Error::failed(format!("{} has been deleted", self.dir.path().display()))),
+        }
     }
 
     fn store_run(&mut self) -> Result<()> {
+        let is_mine = self.check_is_mine();
         let Self { store, run, uncharged, .. } = self;
         store.write(|| {
             uncharged.map_or(Ok(()), |(tokens, usd)| store.charge(run, tokens, usd))?;
-            store.save(run)
+            if is_mine.is_ok() { store.save(run) } else { Ok(()) }
         })?;
         self.saved = run.clone();
         if uncharged.take().is_some() {
@@ -196,6 +224,6 @@ impl Supervisor {
                 }
             }
         }
-        Ok(())
+        is_mine
     }
 }

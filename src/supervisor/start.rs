@@ -8,7 +8,7 @@ use std::process::Command;
 
 use jiff::Timestamp;
 
-use super::{held, observe, out_dir, prompts, queue, spend};
+use super::{held, out_dir, prompts, queue, settle, spend};
 use crate::model::{
     Because, Env, Error, Failure, FailureClass, Kind, Phase, Queue, Record, Result, Run, Status, new_token, text,
 };
@@ -42,7 +42,7 @@ pub(super) fn start_furnished(
         for (mut run, prompt) in runs {
             let dir = store.dir(run.name());
             check_unused(store, run.name())?;
-            created.push(dir.clone());
+            created.push(run.name().to_owned());
             prompts::open_first_turn(&mut run, &dir, &prompt)?;
             furnish(&dir)?;
             let options = &run.spec.options;
@@ -60,7 +60,11 @@ pub(super) fn start_furnished(
         Ok((claimed, store.dispatch()?))
     });
     let (claimed, dispatch) = recorded.inspect_err(|_| {
-        created.iter().for_each(|dir| drop(fs::remove_dir_all(dir.path())));
+        // Another launcher may have taken the name since.
+        let remove = |name: &String| {
+            store.find(name).map(|run| run.is_none() && fs::remove_dir_all(store.dir(name).path()).is_ok())
+        };
+        let _ = store.write(|| created.iter().try_for_each(|name| remove(name).map(drop)));
     })?;
     queue::announce(store, &dispatch);
     claimed.into_iter().map(|(run, claim)| launch(store, run, claim, &dispatch, env)).collect()
@@ -74,7 +78,8 @@ pub fn revive(
     env: &Env,
     change: impl FnOnce(&mut Run) -> Result<()>,
 ) -> Result<Option<Record>> {
-    settle_writers(store, &store.get(name)?)?;
+    let seen = store.get(name)?;
+    settle_writers(store, &seen).and_then(|()| settle(store, seen, None))?;
     let revived = store.write(|| {
         let mut run = store.get(name)?;
         if !run.record.is_finished() || (run.progress.kept && store.dir(name).is_supervised()) {
@@ -105,6 +110,7 @@ pub fn check_can_spend(store: &Store, run: &Run) -> Result<()> {
 /// Makes a finished run unfinished, within the caller's transaction.
 pub(super) fn reopen(store: &Store, run: &mut Run, change: impl FnOnce(&mut Run) -> Result<()>) -> Result<()> {
     check_sole_writer(store, run)?;
+    prompts::drop_unaccepted(run, &store.dir(run.name()))?;
     change(run)?;
     run.record.reopen();
     (run.progress.not_before, run.progress.kept) = (None, false);
@@ -149,7 +155,9 @@ fn check_unused(store: &Store, name: &str) -> Result<()> {
 
 /// Notices that a run in the way has lost its supervisor.
 pub(super) fn settle_writers(store: &Store, run: &Run) -> Result<()> {
-    other_writers(store, run)?.iter().try_for_each(|name| observe(store, name).map(drop))
+    other_writers(store, run)?
+        .iter()
+        .try_for_each(|name| store.find(name)?.map_or(Ok(()), |other| settle(store, other, None).map(drop)))
 }
 
 fn other_writers(store: &Store, run: &Run) -> Result<Vec<String>> {
