@@ -138,6 +138,7 @@ fn changes_of(nodes: &[Member]) -> Option<Changes> {
 /// Gives the group this member's answer.
 pub fn stand_for(store: &Store, group: &mut Run, member: &str) -> Result<()> {
     let member = supervisor::observe(store, member)?;
+    group.progress.job.get_or_insert_default().stands_for = Some(member.name);
     group.record.structured_output = member.structured_output;
     if group.record.winner.is_some() {
         let record = &mut group.record;

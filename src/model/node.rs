@@ -20,7 +20,7 @@ pub struct Node {
     pub fingerprint: String,
 }
 
-/// A coordinator is a new process, and needs this to start members that were not known at launch.
+/// What only a group has. A coordinator is a new process, and starts members that were not known at launch.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Job {
@@ -29,4 +29,6 @@ pub struct Job {
     pub asked: RunOptions,
     /// Whether an autopilot ends once it has a plan.
     pub dry_run: bool,
+    /// The member whose answer is the group's, if one's is.
+    pub stands_for: Option<String>,
 }

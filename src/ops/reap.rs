@@ -76,7 +76,7 @@ pub fn reap(context: &Context, names: &[String], options: &Reap) -> Result<Reapi
         [] => idle(context, |record| options.all || record.owner == context.caller().owner)?,
         _ => named(context, names)?,
     };
-    let mut discards = beaten(context, &records);
+    let mut discards = spent_members(context, &records, names.first().filter(|_| options.discard.is_some()));
     discards.extend(names.first().map(|name| name.to_lowercase()).zip(options.discard.clone()));
     Ok(remove_all(context, records, &discards, options.dry_run))
 }
@@ -86,7 +86,7 @@ pub fn replace(context: &Context, name: &str) -> Result<Vec<String>> {
     let records = named(context, &[name.to_owned()])?;
     let is_name = |other: &str| other.eq_ignore_ascii_case(name);
     let is_reused = |record: &Record| is_name(&record.name) || record.group.as_deref().is_some_and(is_name);
-    let discards = beaten(context, &records);
+    let discards = spent_members(context, &records, None);
     make_way(context, records, is_reused, &discards)
 }
 
@@ -144,11 +144,15 @@ fn tips<'a>(context: &Context, names: impl Iterator<Item = &'a String>) -> Disca
     names.filter_map(|name| Some((name.to_lowercase(), branch(context, name)?.tip))).collect()
 }
 
-/// The attempts that lost to a winner that has landed. Nobody will merge those.
-fn beaten(context: &Context, records: &[Record]) -> Discards {
-    let has_landed = |winner: &String| branch(context, winner).is_some_and(|branch| branch.fate == Fate::Merged);
-    let decided = records.iter().filter(|record| record.winner.as_ref().is_some_and(has_landed));
-    tips(context, decided.flat_map(|group| &group.members))
+/// The members of each group whose winner or own branch has landed, or is `discarded`. Nobody will merge theirs.
+fn spent_members(context: &Context, records: &[Record], discarded: Option<&String>) -> Discards {
+    let is_settled = |group: &&Record| {
+        let name = group.winner.as_ref().unwrap_or(&group.name);
+        discarded.is_some_and(|discarded| discarded.eq_ignore_ascii_case(name))
+            || branch(context, name).is_some_and(|branch| branch.fate == Fate::Merged)
+    };
+    let groups = records.iter().filter(|record| record.kind != Kind::Run);
+    tips(context, groups.filter(is_settled).flat_map(|group| &group.members))
 }
 
 /// Carries out `keep_finished`, sparing the run that has just started. Returns what the caller should be told.
@@ -158,7 +162,7 @@ pub fn expire(context: &Context, started: &str) -> Result<Vec<String>> {
     // One that still has a supervisor has a pane open.
     let is_old = |record: &Record| is_old(record) && !context.store.dir(&record.name).is_supervised();
     let records = idle(context, is_old)?;
-    let discards = beaten(context, &records);
+    let discards = spent_members(context, &records, None);
     Ok(notes(&remove_all(context, records, &discards, false)))
 }
 

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::{Supervisor, observe};
 use crate::git::{self, Integration, Repo};
-use crate::model::{Error, Failure, FailureClass, Record, Result, text};
+use crate::model::{Error, Failure, FailureClass, Record, Result, Run, text};
 use crate::os::files;
 
 impl Supervisor {
@@ -13,10 +13,11 @@ impl Supervisor {
         taken.map_err(|error| Failure::new(FailureClass::Dependency, error))
     }
 
-    /// A group with a winner stands for that member.
+    /// A group with no branch of its own stands for the member whose answer it gives.
     fn upstream(&self, name: &str) -> Result<Record> {
-        let record = observe(&self.store, name)?;
-        record.winner.as_ref().map_or_else(|| Ok(record.clone()), |winner| observe(&self.store, winner))
+        let Run { record, progress, .. } = self.store.get(name)?;
+        let member = progress.job.and_then(|job| job.stands_for).filter(|_| record.branch.is_none());
+        observe(&self.store, member.as_deref().unwrap_or(name))
     }
 
     fn fill_prompt(&mut self) -> Result<()> {

@@ -70,7 +70,7 @@ pub fn resolve(context: &Context, profile: &str, asked: &RunOptions, task: &str,
     let mut roster = Roster::new(context, Kind::Autopilot, &spec, spec.options.clone(), &spec.cwd, task);
     roster.group.record.warnings = record.warnings;
     roster.add(planner, prompts::planner(task, &spec.options.allowed_globs()));
-    roster.group.progress.job = Some(Job { called_from: context.cwd.clone(), asked, dry_run }.into());
+    roster.group.progress.job = Some(Job { called_from: context.cwd.clone(), asked, dry_run, stands_for: None }.into());
     Ok(roster)
 }
 

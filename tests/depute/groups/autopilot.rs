@@ -40,7 +40,7 @@ fn tracks_are_confined_merged_and_verified_and_only_collect_moves_the_branch() {
     assert_eq!((&report["agent_id"], &report["files_changed"]), (&json!("auto-b"), &json!(["b.txt"])));
     assert_eq!(world.sh("ls; git log --format=%s"), "README.md\nWrite README.md");
     world.depute(["diff", "auto"]).ok().stdout_has("a.txt").stdout_has("cannot start runs");
-    world.depute(["collect", "auto"]).ok();
+    world.depute(["collect", "auto", "--squash"]).ok();
     world.depute(["reap", "auto"]).ok();
     assert_eq!(world.sh("ls; ls ../state/runs; git branch --list 'depute/*'"), "README.md\na.txt\nb.txt");
 }
@@ -60,6 +60,8 @@ fn each_gate_can_fail_the_group() {
         assert_eq!(world.record(class)["failure_class"], class);
         world.depute(["collect", class]).refused("--allow-failed");
     }
+    world.depute(["reap", "review", "--discard", &world.git(["rev-parse", "depute/review"])]).ok();
+    assert_eq!(world.git(["branch", "--list", "depute/review*"]), "");
     fly(&world, "narrow", &["--allow-paths", "a.txt"], &split(&two_workers())).exits(1).stderr_has("b.txt");
 }
 

@@ -29,12 +29,13 @@ fn the_best_attempt_is_selected_and_lands_and_the_others_are_saved() {
     world.depute(["list"]).ok().stdout_has("\n  b-3 ");
     world.depute(["collect", "b"]).refused("has no winner");
     world.depute(["diff", "b"]).ok().stdout_has("+bad").stdout_has("+9");
+    assert_eq!(world.in_place("next", &["--after", "b", "--base", "b"], "show cat a")["answer"], "1");
 
     assert_eq!(ranking(&world.depute(["select", "b", "--json"]).ok().json()), ["b-4", "b-3", "b-2", "b-1"]);
     assert!(!world.depute(["diff", "b"]).ok().stdout_has("+1").stdout.contains("+9"));
     world.depute(["collect", "b"]).ok();
     assert_eq!(world.read("a"), "1\n");
-    world.depute(["reap", "b"]).ok();
+    world.depute(["reap", "b", "next"]).ok();
     assert_eq!(world.git(["for-each-ref", "--format=%(refname)", "refs/heads"]), "refs/heads/main");
     assert!(world.git(["log", "--all", "-p"]).contains("+bad"));
     assert_eq!(world.depute(["list", "--json"]).json(), json!([]));

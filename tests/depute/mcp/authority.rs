@@ -10,8 +10,22 @@ fn spawn_with(mut more: Value) -> Value {
 }
 
 /// A second repository, beside the world's own.
-fn elsewhere(world: &World) -> String {
+pub fn elsewhere(world: &World) -> String {
     world.sh("git init -q ../other; git -C ../other commit -q --allow-empty -m Start; cd ../other; pwd")
+}
+
+/// Run options that each reach past workspace access, some into the repository `other`.
+pub fn too_wide(other: &str) -> [Value; 8] {
+    [
+        json!({"access": "full"}),
+        json!({"writable": [other]}),
+        json!({"env": ["XDG_CACHE_HOME=/"]}),
+        json!({"args": ["--yolo"]}),
+        json!({"mcp": "inherit"}),
+        json!({"on_finish": "touch ../made"}),
+        json!({"out_dir": "../reports"}),
+        json!({"cwd": other}),
+    ]
 }
 
 #[test]
@@ -46,22 +60,17 @@ fn no_option_takes_a_run_past_max_access() {
     let (client, other) = (world.mcp(&[]), elsewhere(&world));
     world.sh(&format!("ln -s {0} link; git -C {0} worktree add -q \"$PWD/linked\"", quote(&other)));
     for more in [
-        json!({"access": "full"}),
         json!({"mode": "bypassPermissions"}),
         json!({"with_config": [{"mode": "danger-full-access"}]}),
-        json!({"writable": [other]}),
-        json!({"env": ["XDG_CACHE_HOME=/"]}),
-        json!({"args": ["--yolo"]}),
-        json!({"mcp": "inherit"}),
-        json!({"on_finish": "touch ../made"}),
-        json!({"out_dir": "../reports"}),
         json!({"out_dir": "link/reports"}),
         json!({"out_dir": "new/../../reports"}),
-        json!({"cwd": other}),
         json!({"cwd": "link"}),
         json!({"cwd": "linked"}),
         json!({"cwd": other, "access": "read-only", "worktree": true}),
-    ] {
+    ]
+    .into_iter()
+    .chain(too_wide(&other))
+    {
         client.refuses("spawn", spawn_with(more), "--max-access");
     }
     client.refuses("spawn", json!({"profile": "open", "prompt": "x"}), "--max-access");

@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use super::authority::{elsewhere, too_wide};
 use crate::groups::{JUDGES, split, worker};
 use crate::support::{World, quote};
 
@@ -76,19 +77,10 @@ fn a_lead_selects_among_attempts_and_flies_an_autopilot() {
 fn no_part_of_a_group_goes_past_max_access() {
     let world = World::with_repo();
     world.configure(&format!("[profiles.open]\nengine = 'scripted'\naccess = 'full'\n[profiles.private]\nengine = 'scripted'\nharness = false\n{JUDGES}"));
-    let other = world.sh("git init -q ../other; cd ../other; git commit -q --allow-empty -m Start; pwd");
+    let other = elsewhere(&world);
     let client = world.mcp(&[]);
     let refuses = |plan: Value| client.refuses("run_plan", json!({"plan": plan}), "--max-access");
-    for more in [
-        json!({"access": "full"}),
-        json!({"writable": [other]}),
-        json!({"env": ["XDG_CACHE_HOME=/"]}),
-        json!({"args": ["--yolo"]}),
-        json!({"mcp": "inherit"}),
-        json!({"on_finish": "touch ../made"}),
-        json!({"out_dir": "../reports"}),
-        json!({"cwd": other}),
-    ] {
+    for more in too_wide(&other) {
         refuses(plan_with(node(more.clone())));
         let mut plan = plan_with(node(json!({"profile": "scripted"})));
         plan["nodes"][0]["profile"] = "scripted".into();
