@@ -81,6 +81,7 @@ impl Checkout {
 
     pub fn begin(&mut self, after_setup: bool) -> Result<()> {
         if std::mem::replace(&mut self.progress.begun, true) {
+            Repo::at(&self.git.top).iter().for_each(|repo| self.drop_stale_locks(repo));
             return self.follow_branch().and_then(|()| self.follow_refs());
         }
         for path in self.progress.copied.iter().map(Path::new).filter(|path| self.git.top.join(path).is_file()) {
@@ -216,8 +217,7 @@ impl Checkout {
         // Git rereads each file that is as new as the index, in every call, until one may refresh the index.
         let status = self.status(module, &git.with_env("GIT_OPTIONAL_LOCKS", "1"))?;
         let Some(repo) = Repo::at(&git.top).filter(|_| !status.entries.is_empty()) else { return Ok(()) };
-        // The turn is over, so a lock can only be that of a git that was killed.
-        let _ = fs::remove_file(repo.git_dir.join("index.lock"));
+        self.drop_stale_locks(&repo);
         if let Some(what) = repo.unfinished() {
             self.warnings.push(format!("the child left a {what} unfinished, so its work may hold conflict markers"));
         }
@@ -233,6 +233,19 @@ impl Checkout {
         let message = format!("{LEFTOVERS}{}", self.name);
         // It exits with 1 if what was staged comes to no change.
         git.call(&["commit", "-q", "--no-verify", "--no-gpg-sign", "--no-status", "-m", &message]).verdict().map(drop)
+    }
+
+    /// Between turns a lock can only be that of a git that was killed. These are the ones that stop a commit.
+    fn drop_stale_locks(&self, repo: &Repo) {
+        let head = fs::read_to_string(repo.git_dir.join("HEAD")).unwrap_or_default();
+        for locked in ["index", "HEAD"].into_iter().chain(head.trim_end().strip_prefix("ref: ")) {
+            // The child chose these paths.
+            let lock = repo.git_dir.join(format!("{locked}.lock")).canonicalize();
+            let _ = lock
+                .into_iter()
+                .filter(|lock| lock.starts_with(&self.git.top) && lock.extension() == Some("lock".as_ref()))
+                .try_for_each(fs::remove_file);
+        }
     }
 
     fn forget_changed_strays(&mut self) -> Result<()> {

@@ -13,6 +13,7 @@ use super::REPOSITORY_VARIABLES;
 use crate::model::{Because, Env, Error, Result, text};
 use crate::os::confine::Confinement;
 use crate::os::files::find_program;
+use crate::os::process::TOKEN_VARIABLE;
 
 const SETTINGS: &[&str] = &[
     "core.hooksPath=/dev/null",
@@ -140,6 +141,8 @@ impl Call<'_> {
         let mut run = || -> io::Result<Output> {
             // A pipe would kill git at its next write.
             let (mut errors, mut stderr) = (tempfile::tempfile()?, Vec::new());
+            // This is room to say that the disk is full.
+            errors.write_all(&[b' '; 1024]).and_then(|()| errors.rewind())?;
             command.process_group(0).stdin(lock.try_clone()?).stdout(Stdio::null()).stderr(errors.try_clone()?);
             let status = command.status()?;
             errors.rewind().and_then(|()| errors.read_to_end(&mut stderr))?;
@@ -207,9 +210,9 @@ impl Call<'_> {
         if self.arguments[0] != "config" {
             command.args(git.settings.iter().flat_map(|setting| [OsStr::new("-c"), setting]));
         }
-        // Killed with depute's process group, it would leave a lock on the user's refs.
+        // Killed with depute's process group or swept with a lost run, it could leave a lock on the user's refs.
         if self.arguments[0] == "update-ref" {
-            command.process_group(0);
+            command.process_group(0).env_remove(TOKEN_VARIABLE);
         }
         command.args(&self.arguments).stdout(Stdio::piped()).stderr(Stdio::piped());
         command.stdin(if self.input.is_some() { Stdio::piped() } else { Stdio::null() });

@@ -1,11 +1,11 @@
 //! The branch that work lands on, and the one step that changes the user's files.
 
 use std::collections::HashSet;
-use std::fs::File;
-use std::path::Path;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
 
 use super::Repo;
-use super::command::{Git, both, shown};
+use super::command::{Git, both, path_of, records, shown};
 use crate::model::{Because, Env, Error, Result};
 
 /// What a working tree had checked out when this was read.
@@ -85,8 +85,39 @@ impl Target {
             git = git.with_setting(&format!("branch.{branch}.mergeoptions"), "");
         }
         let careful = ["--no-autostash", "--no-overwrite-ignore", "--no-verify-signatures"];
-        git.call(&["merge", "-q", "--ff-only"]).args(careful).args([commit]).run_to_the_end(&lock.0)?;
-        Ok(true)
+        match git.call(&["merge", "-q", "--ff-only"]).args(careful).args([commit]).run_to_the_end(&lock.0) {
+            Err(error) if error.is_out_of_space() => Err(error.hint(match self.take_back(commit) {
+                Ok(()) => "free some space and collect again; nothing has landed",
+                Err(_) => "free some space, and discard what `git status` shows in the run's files: it is half written",
+            })),
+            merged => merged.map(|()| true),
+        }
+    }
+
+    /// Git leaves the files half written when it runs out of space. None of them had uncommitted work.
+    fn take_back(&self, commit: &str) -> Result<()> {
+        let (git, tree) = (&self.git, self.tree()?);
+        let changed: HashSet<PathBuf> = git.changed_paths(&tree, commit)?.into_iter().collect();
+        let listed = |options: &[&str]| -> Result<Vec<PathBuf>> {
+            let paths = git.call(options).bytes()?;
+            Ok(records(&paths).map(path_of).filter(|path| changed.contains(path)).collect())
+        };
+        let has_moved_index = !listed(&["diff-index", "--cached", "--name-only", "-z", &tree])?.is_empty();
+        if !has_moved_index && self.in_the_way(commit)?.is_empty() {
+            return Ok(());
+        }
+        // This makes room for the old content. A link above a path leads to files that git has not written.
+        for file in changed.iter().map(|path| self.repo.top.join(path)) {
+            if file.parent().is_some_and(|dir| dir.canonicalize().is_ok_and(|real| real == dir)) {
+                let _ = fs::remove_file(file);
+            }
+        }
+        if has_moved_index {
+            git.call(&["read-tree", "-m", "-i", commit, &tree]).run()?;
+        }
+        git.call(&["checkout-index", "-f", "-z", "--stdin"])
+            .input_paths(listed(&["ls-files", "-z", "--deleted"])?)
+            .run()
     }
 
     /// The checked-out submodules that `commit` links to other commits.

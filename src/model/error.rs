@@ -52,9 +52,10 @@ impl Error {
 
     /// Whether a disk or a quota is full, in the words of the system, git or SQLite.
     pub fn is_out_of_space(&self) -> bool {
-        ["No space left on device", "uota exceeded", "disk is full", "Out of diskspace"]
-            .iter()
-            .any(|words| self.message.contains(words))
+        let named = ["No space left on device", "uota exceeded", "disk is full", "Out of diskspace"];
+        // Git names no cause when a write fails in a file that it could open.
+        let implied = ["unable to write file", "unable to write new index", "couldn't write '", "couldn't close '"];
+        named.iter().chain(&implied).any(|words| self.message.contains(words))
     }
 
     pub fn exit_code(&self) -> u8 {

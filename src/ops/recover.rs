@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use serde::Serialize;
 
 use super::read::{self, Selection};
-use super::regroup::{check_accounts, is_lost, lost_parts, revive};
+use super::regroup::{check_accounts, lost_parts, revive};
 use super::{Context, send};
 use crate::model::{Caps, Error, Kind, Record, Result, Run, Stage};
 use crate::supervisor::{self, held, queue};
@@ -46,7 +46,7 @@ pub fn recover(context: &Context, names: &[String], dry_run: bool) -> Result<Vec
         records.push(record);
     }
     let mut seen = HashSet::new();
-    records.retain(|record| is_lost(record) && seen.insert(record.name.clone()));
+    records.retain(|record| record.is_lost() && seen.insert(record.name.clone()));
     // A group takes its members up with it.
     let (groups, runs): (Vec<_>, Vec<_>) = records.iter().partition(|record| record.kind != Kind::Run);
     let mut recoveries = Vec::new();
@@ -69,7 +69,7 @@ fn recover_group(context: &Context, group: &Record, dry_run: bool) -> Result<Vec
     if checked.is_ok() {
         recoveries = lost.iter().map(|record| recover_one(context, record, dry_run)).collect::<Result<_>>()?;
     }
-    let take_up = || if dry_run { Ok(()) } else { revive(context, group, is_lost, |_| Ok(())).map(drop) };
+    let take_up = || if dry_run { Ok(()) } else { revive(context, group, Record::is_lost, |_| Ok(())).map(drop) };
     let error = checked.and_then(|()| take_up()).err();
     let action = |action| if error.is_some() { Action::Leave } else { action };
     let waits = |run: Record| Recovery { name: run.name, action: action(Action::Requeue), error: error.clone() };

@@ -5,14 +5,10 @@ use crate::launch;
 use crate::model::{Error, FailureClass, Kind, Record, Result, Run, Status};
 use crate::supervisor::{self, held};
 
-pub(super) fn is_lost(record: &Record) -> bool {
-    record.failure_class == Some(FailureClass::Lost)
-}
-
 /// A group's lost runs: those that never had a supervisor, and the others.
 pub(super) fn lost_parts(context: &Context, group: &Record) -> Result<(Vec<Record>, Vec<Record>)> {
     let mut parts = read::parts(context, group)?;
-    parts.retain(|part| is_lost(part) && [&part.group, &part.parent].contains(&&Some(group.name.clone())));
+    parts.retain(|part| part.is_lost() && [&part.group, &part.parent].contains(&&Some(group.name.clone())));
     Ok(parts.into_iter().partition(|part| held::was_dropped(&context.store, part)))
 }
 

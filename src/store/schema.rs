@@ -84,5 +84,7 @@ fn known(version: u32, root: &Path) -> Result<usize> {
 }
 
 pub(super) fn broken(root: &Path, cause: rusqlite::Error) -> Error {
-    Error::failed(format!("cannot use {}: {cause}", root.join(DATABASE).display())).hint("depute doctor")
+    let error = Error::failed(format!("cannot use {}: {cause}", root.join(DATABASE).display()));
+    let hint = if error.is_out_of_space() { "free some space, then depute recover" } else { "depute doctor" };
+    error.hint(hint)
 }

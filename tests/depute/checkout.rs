@@ -221,7 +221,8 @@ fn ignored_files_come_by_copy_and_worktreeinclude_and_are_never_committed() {
     world.write(".env", "secret\n");
     world.write(".env.local", "local\n");
     world.sh(r#"mkdir node_modules; ln -s "$PWD/packages/own" node_modules/own"#);
-    let bare = world.in_checkout("bare", &["--verify", "true"], "say hi");
+    let bare = world.work("bare", &["--worktree", "--verify", "true"], "say hi").run().ok();
+    let bare = bare.stderr_has(".env, .env.local, node_modules").json();
     assert!(warnings(&bare).contains(".env, .env.local, node_modules"), "{bare}");
 
     world.commit(".worktreeinclude", "\u{feff}# Settings\r\n.env*\r\n!.env.local\r\n");
@@ -275,4 +276,11 @@ fn bad_input_is_refused_before_anything_is_made() {
     world.git(["branch", "depute/a"]);
     refused(&["--worktree"], "depute/a already exists");
     assert_eq!(world.depute(["list", "--json"]).ok().json(), json!([]));
+}
+
+#[test]
+fn the_locks_of_a_git_that_was_killed_keep_no_work_from_the_branch() {
+    let world = World::with_repo();
+    world.in_checkout("a", &[], "write made x\nrun cd .git; touch index.lock HEAD.lock refs/heads/depute/a.lock");
+    assert_eq!(world.git(["show", "depute/a:made"]), "x");
 }

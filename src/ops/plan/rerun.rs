@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::Outline;
 use crate::group::Roster;
 use crate::model::{Error, Kind, Limits, Record, Result, Run, Status, text};
-use crate::ops::regroup::{self, is_lost};
+use crate::ops::regroup;
 use crate::ops::{Context, read, reap};
 use crate::os::files;
 use crate::supervisor;
@@ -35,7 +35,7 @@ pub(super) fn run_again(
             let is_same = progress.node.fingerprint == member.progress.node.fingerprint
                 && old.name == member.record.name
                 && !member.spec.options.after.iter().any(|upstream| redone.contains(upstream));
-            let has_failed = old.status == Status::Error && (replace_failed || !is_lost(&old));
+            let has_failed = old.status == Status::Error && (replace_failed || !old.is_lost());
             // One that never started has spent nothing, so trying it again needs nobody's word.
             let is_retried = replace_failed || (old.started_at.is_none() && !is_working);
             node.kept = is_same && !(has_failed && is_retried);
@@ -73,7 +73,7 @@ pub(super) fn run_again(
     let (dropped, lost) = regroup::lost_parts(context, &group.record)?;
     regroup::check_accounts(context, &dropped)?;
     outline.warnings.extend(regroup::resume_all(context, lost.iter().filter(|part| part.group.is_some()))?);
-    let revived = regroup::revive(context, &earlier.record, is_lost, |run| {
+    let revived = regroup::revive(context, &earlier.record, Record::is_lost, |run| {
         let (created_at, turn_dir) = (run.record.created_at, run.record.turn_dir.clone());
         *run = Run { record: Record { created_at, turn_dir, ..group.record }, ..group };
         files::write_atomic(&store.dir(&name).brief(), task.as_bytes())?;
