@@ -134,6 +134,8 @@ pub fn overlap(one: &Path, other: &Path) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
 
     fn slot(run: &str, holds: bool, engine: EngineKind) -> Slot {
@@ -147,6 +149,33 @@ mod tests {
             shares_dir: false,
         };
         Slot { run: run.into(), holds, lends: false, needs }
+    }
+
+    proptest! {
+        #[test]
+        fn limits_hold_and_every_run_gets_its_turn(
+            runs in prop::collection::vec((any::<bool>(), prop::option::of("(/[ab]){1,2}"), any::<prop::sample::Index>()), 1..12),
+        ) {
+            let mut slots = Vec::new();
+            for (name, (is_codex, dir, _)) in runs.iter().enumerate() {
+                let mut slot = slot(&name.to_string(), false, if *is_codex { EngineKind::Codex } else { EngineKind::Claude });
+                slot.needs.writes_in = dir.as_ref().map(PathBuf::from);
+                slots.push(slot);
+            }
+            for (_, _, ends) in runs {
+                let Dispatch { holders, waiting, .. } = admit(&slots, &[]);
+                prop_assert_eq!(holders.len() + waiting.len(), slots.len());
+                prop_assert!(holders.contains(&slots[0].run) || slots.iter().any(|slot| slot.holds), "nothing can run");
+                slots.iter_mut().for_each(|slot| slot.holds = holders.contains(&slot.run));
+                let held: Vec<&Needs> = slots.iter().filter(|slot| slot.holds).map(|slot| &slot.needs).collect();
+                prop_assert!(held.len() <= 2);
+                if let [one, other] = held[..] {
+                    prop_assert!(one.engine == EngineKind::Claude || other.engine == EngineKind::Claude);
+                    prop_assert!(!one.writes_in.iter().zip(&other.writes_in).any(|(one, other)| overlap(one, other)));
+                }
+                slots.retain(|slot| slot.run != *ends.get(&holders));
+            }
+        }
     }
 
     #[test]

@@ -132,6 +132,36 @@ proptest! {
     }
 
     #[test]
+    fn a_record_has_what_the_ledgers_are_charged_and_a_reached_cap_stays_reached(
+        spends in prop::collection::vec((0..500u64, 0..500u64, prop::option::of(prop_oneof![0.0..1.0, prop::num::f64::ANY])), 0..20),
+    ) {
+        let mut run = run(json!({"budget_usd": 3, "max_tokens": 3000}));
+        let (mut tokens, mut charged, mut was_exhausted) = (0, None, false);
+        for (input, cached, cost_usd) in spends {
+            let cost = spend::add(&mut run, &Spend { usage: Usage::new(input, cached, 1), cost_usd, responses: 1 });
+            prop_assert!(cost.is_none_or(|cost| cost >= 0.0), "a response paid money back");
+            (tokens, charged) = (tokens + input + 1, spend::sum(charged, cost));
+            prop_assert_eq!((run.record.usage.counted(), run.record.cost_usd), (tokens, charged));
+            let is_exhausted = spend::exhausted(&run).is_some();
+            prop_assert!(is_exhausted || !(was_exhausted || tokens >= 3000 || charged >= Some(3.0)));
+            prop_assert!(is_exhausted || spend::exceeded(&run).is_none());
+            was_exhausted = is_exhausted;
+        }
+    }
+
+    #[test]
+    fn a_waiting_message_gets_a_turn_unless_that_is_hopeless(class in prop::option::of(class()), has_fallback: bool) {
+        use FailureClass::{Auth, Budget, Killed, RateLimit};
+        let mut run = run(json!({}));
+        run.spec.fallback.take_if(|_| !has_fallback);
+        run.accept(Message { id: "m".into(), text: "more".into() });
+        let setback = class.map(|class| Setback::from(Failure::new(class, "")));
+        let is_hopeless = matches!(class, Some(Budget | Killed)) || (!has_fallback && matches!(class, Some(Auth | RateLimit)));
+        prop_assert_eq!(policy::decide(&mut run, setback.as_ref(), true).is_none(), is_hopeless);
+        prop_assert_eq!(run.progress.inbox.len(), 1);
+    }
+
+    #[test]
     fn failures_alone_never_keep_a_run_going(
         classes in prop::collection::vec(class(), 40), retries in 0..4u32, fixups in 0..4u32,
     ) {

@@ -81,6 +81,15 @@ fn an_agent_that_dies_in_mid_line_has_crashed() {
 }
 
 #[test]
+fn an_agent_that_hangs_after_a_quota_error_is_stopped_and_paused() {
+    let world = with_minimal_agent("echo 'Error 429: you have exceeded your quota' >&2; sleep 3600");
+    let record = world.depute(["run", "mine", "work", "--stall", "3s", "--json"]).exits(1).json();
+    assert_eq!(record["failure_class"], "rate_limit", "{record:#}");
+    world.depute(["list"]).ok().stderr_has("paused");
+    world.assert_no_processes();
+}
+
+#[test]
 fn opencode_leaves_the_projects_settings_and_mcp_servers_alone() {
     let world = World::with_repo();
     world.commit("opencode.json", r#"{"mcp": {"project": {"type": "local", "command": ["touch", "started"]}}}"#);

@@ -145,6 +145,10 @@ fn the_launch_summary_names_the_key_that_is_billed() {
     let mut world = World::with_repo();
     world.env.remove("ANTHROPIC_AUTH_TOKEN");
     world.set_env("ANTHROPIC_API_KEY", "the-key");
+    let login = json!({"accessToken": "a-login", "expiresAt": 9_999_999_999_999u64, "scopes": ["user:inference"]});
+    world.set_env("HTTPS_PROXY", world.model.url());
+    world.set_env("NO_PROXY", "127.0.0.1");
+    write(world.home.join(".claude/.credentials.json"), json!({"claudeAiOauth": login}).to_string());
     world.depute(["run", "claude", "TASK"]).ok().stderr_has("the API key in ANTHROPIC_API_KEY");
     assert_eq!(world.model.wait_for("TASK").header("x-api-key"), Some("the-key"));
 }

@@ -121,12 +121,7 @@ fn a_terminal_gets_colour_a_pager_and_no_escape_of_the_childs() {
     let world = World::with_repo();
     world.in_place("a", &[], r"run printf 'x\033]0;title\007\n' > file");
     let paged = world.root.join("paged");
-    let mut terminal = world.program("script").env("TERM", "xterm").env("PAGER", format!("cat > {}", quote(&paged)));
-    terminal = match cfg!(target_os = "macos") {
-        true => terminal.args(["-q", "/dev/null", "depute", "diff", "a"]),
-        false => terminal.args(["-qec", "depute diff a", "/dev/null"]),
-    };
-    terminal.stdin_open().run().ok();
+    world.on_terminal("diff a").env("PAGER", format!("cat > {}", quote(&paged))).run().ok();
     let shown = world.read(paged);
     assert!(shown.contains("\x1b[32m+x\\u{1b}]0;title\\u{7}\x1b[0m\n"), "{shown:?}");
     world.depute(["diff", "a"]).ok().stdout_has("+x\x1b]0;title\x07\n");
@@ -156,4 +151,17 @@ fn staged_work_can_be_restored_after_git_has_pruned_it() {
     world.git(["apply", "../undo.patch"]);
     assert_eq!(world.read("new/staged"), "mine\n");
     world.depute(["reap", "a"]).ok();
+}
+
+#[test]
+fn escapes_in_an_answer_or_a_file_name_reach_no_terminal() {
+    let world = World::with_repo();
+    world.commit("file\x1b[2J", "before\n");
+    let script = "write file\x1b[2J the child's\nsay \x1b[2J";
+    world.work("a", &["--worktree", "--allow-paths", "other"], script).run().exits(1);
+    world.commit("file\x1b[2J", "the user's\n");
+    for line in ["status a", "log a", "diff a --stat", "conflicts a", "collect a --allow-failed", "list"] {
+        let shown = world.depute(line.split(' '));
+        assert!(shown.code < 2 && !shown.stdout.contains('\x1b') && !shown.stderr.contains('\x1b'), "{shown:?}");
+    }
 }

@@ -3,6 +3,7 @@
 pub mod support;
 
 mod acp;
+mod campaign;
 mod checkout;
 mod claude;
 mod cluster;
@@ -31,5 +32,6 @@ mod rig;
 mod running;
 mod scheduling;
 mod spending;
+mod state;
 mod steering;
 mod top;

@@ -140,6 +140,33 @@ fn recover_finishes_resumes_and_requeues() {
 }
 
 #[test]
+fn status_finds_a_run_lost_and_kill_keeps_it_from_being_recovered() {
+    let world = world("");
+    world.depute(["spawn", "scripted", "--name", "job", "wait 1h"]).ok();
+    world.sigkill(supervisor(&world, "job"));
+    world.assert_no_processes();
+    assert_eq!(world.record("job")["failure_class"], "lost");
+    world.depute(["kill", "job"]).ok();
+    assert_eq!(world.depute(["recover", "--json"]).ok().json(), json!([]));
+    assert_eq!(world.record("job")["failure_class"], "killed");
+}
+
+#[test]
+fn a_suspended_supervisor_can_be_killed_and_one_whose_directory_is_deleted_ends() {
+    let world = world("");
+    let gate = world.gate();
+    world.depute(["spawn", "scripted", "--name", "deleted", &format!("run {}", gate.command())]).ok();
+    gate.reached();
+    std::fs::remove_dir_all(world.state.join("runs/deleted")).unwrap();
+    assert_eq!(world.record("deleted")["failure_class"], "lost");
+    world.depute(["spawn", "scripted", "--name", "suspended", "wait 1h"]).ok();
+    world.signal(supervisor(&world, "suspended"), Signal::STOP);
+    world.depute(["kill", "suspended"]).ok();
+    assert_eq!(world.record("suspended")["failure_class"], "killed");
+    world.assert_no_processes();
+}
+
+#[test]
 fn a_shutdown_leaves_a_run_to_be_recovered() {
     let world = world("");
     let gate = world.gate();

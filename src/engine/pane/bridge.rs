@@ -21,7 +21,7 @@ use signal_hook::iterator::Signals;
 use super::conversation::{Act, Conversation, HookId};
 use super::place::{NewPane, Place};
 use super::window::{Call, Size};
-use super::{Setup, interface, outside_a_multiplexer, pty};
+use super::{Setup, outside_a_multiplexer, pty};
 use crate::engine::{Command, failure};
 use crate::model::{Because, Env, Error, Event, Failure, FailureClass, Result, text};
 use crate::os::{process, socket};
@@ -92,7 +92,7 @@ fn serve(setup: &Setup, env: &Env) -> Result<Failure> {
     for (name, value) in variables {
         if let Some(value) = value { env.set(name, value) } else { env.remove(name) }
     }
-    let mut talk = Conversation::new(interface(setup.engine)?.reader(&env, setup.policy));
+    let mut talk = super::conversation(setup.engine, &env, setup.policy)?;
     talk.out.note(&format!("{} is in {place}", setup.engine));
     talk.out.events.push(Event::Ready { resumable: true, steerable: true });
     let mut bridge = Bridge { setup, env, window, size, talk, sender, hooks: HashMap::new(), engine: None };

@@ -16,9 +16,10 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-pub use self::conversation::PROMPT;
+pub use self::conversation::{Conversation, PROMPT};
 use self::place::Place;
-use self::ui::{Interface, Policy};
+use self::ui::Interface;
+pub use self::ui::Policy;
 pub use self::window::show;
 use super::{Command, Connection, Launch, Output, Protocol, claude, codex};
 use crate::model::{Access, Agent, Because, EngineKind, Env, Error, Failure, Result, Split};
@@ -43,6 +44,11 @@ fn interface(engine: EngineKind) -> Result<&'static dyn Interface> {
         _ => Err(Error::refused(format!("depute can follow the interfaces of claude and codex, and not {engine}'s"))
             .hint("run it without a pane, and watch it with `depute log --follow NAME`")),
     }
+}
+
+/// `env` is the engine's.
+pub fn conversation(engine: EngineKind, env: &Env, policy: Policy) -> Result<Conversation> {
+    Ok(Conversation::new(interface(engine)?.reader(env, policy)))
 }
 
 pub fn has_interface(engine: EngineKind) -> bool {

@@ -151,7 +151,25 @@ impl Draft {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+
+    proptest! {
+        #[test]
+        fn any_bytes_read_the_same_however_they_are_split(
+            bytes in prop::collection::vec(prop::sample::select(&b"\x1b\x1b\x1b[[]]OP(\\\x07?25lh0;~a \r\x7f\xc3\xa9"[..]), 0..200),
+            size in 1..20usize,
+        ) {
+            let (mut whole, mut split, mut draft) = (Screen::default(), Screen::default(), Draft::default());
+            whole.feed(&bytes);
+            for chunk in bytes.chunks(size) {
+                split.feed(chunk);
+                draft.feed(chunk, false);
+            }
+            prop_assert_eq!((whole.words(), whole.title), (split.words(), split.title));
+        }
+    }
 
     #[test]
     fn the_screen_reads_the_same_however_the_output_is_split() {

@@ -74,3 +74,15 @@ fn a_long_line_and_a_long_diff_come_whole_in_pages() {
     }
     assert_eq!(patch, world.depute(["diff", "big"]).ok().stdout);
 }
+
+#[test]
+fn fifty_megabytes_of_events_reach_a_lead_as_a_page() {
+    let world = World::with_repo();
+    let client = world.mcp(&[]);
+    let flood = "run head -c 1000000 /dev/zero | tr '\\0' x\n".repeat(50);
+    client.spawn("loud", &format!("{flood}say Done."), json!({}));
+    assert!(client.result("loud").to_string().len() <= 1024);
+    assert!(world.state.join("runs/loud/turns/1/turns.jsonl").metadata().unwrap().len() > 50_000_000);
+    assert!(client.call("session_read", json!({"session": "loud"})).to_string().contains("head -c"));
+    assert!(world.depute(["log", "loud"]).ok().stdout.len() < 40_000);
+}

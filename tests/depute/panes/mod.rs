@@ -135,6 +135,8 @@ fn approvals_and_steering_take_no_keys() {
         assert!(desk.blocked("a").starts_with("touch approved"));
         desk.depute(["approve", "a"]).ok();
         gate.reached();
+        // A tool that prints nothing is not the end of the turn.
+        desk.depute(["wait", "a", "--timeout", "3s"]).exits(3);
         desk.depute(["send", "a", "STEERING"]).ok();
         gate.open();
         assert_eq!(desk.model.wait_for("STEERING").count("STEERING"), 1);

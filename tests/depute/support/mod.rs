@@ -11,6 +11,8 @@ mod command;
 mod engines;
 mod model;
 #[cfg(target_os = "linux")]
+pub mod namespaces;
+#[cfg(target_os = "linux")]
 pub mod slurm;
 mod step;
 mod sync;

@@ -4,31 +4,23 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use super::namespaces::in_namespaces;
 use super::{World, engine_program, eventually, quote, write};
-
-const ISOLATED: &str = "TEST_IS_ISOLATED";
 
 /// Runs the current test again, with its own loopback-only network, mounts and processes.
 pub fn with_slurm(test: impl FnOnce(&World, &Slurm)) {
-    if std::env::var_os(ISOLATED).is_some() {
+    let mut options = vec!["--net", "--pid", "--fork", "--kill-child", "--mount-proc"];
+    if !rustix::process::geteuid().is_root() {
+        options.extend(["--map-current-user", "--keep-caps"]);
+    }
+    // With no address but 127.0.0.1, Slurm's getaddrinfo finds none at all.
+    in_namespaces(&options, "ip link set lo up; ip address add 127.0.0.2/8 dev lo", || {
         let mut world = World::with_repo();
         let slurm = Slurm::start(&mut world);
         test(&world, &slurm);
         eventually("an empty queue", || slurm.jobs(&world).is_empty());
-        return world.assert_no_processes();
-    }
-    let mut command = Command::new("unshare");
-    if !rustix::process::geteuid().is_root() {
-        command.args(["--map-current-user", "--keep-caps"]);
-    }
-    // With no address but 127.0.0.1, Slurm's getaddrinfo finds none at all.
-    let script = r#"ip link set lo up; ip address add 127.0.0.2/8 dev lo; "$@"; exit"#;
-    command.args(["--net", "--pid", "--fork", "--kill-child", "--mount-proc", "sh", "-ec", script, "sh"]);
-    command.arg(std::env::current_exe().unwrap()).args(["--exact", std::thread::current().name().unwrap()]);
-    let path = format!("{}:/usr/sbin:/sbin", std::env::var("PATH").unwrap());
-    let output = command.env(ISOLATED, "1").env("PATH", path).output().expect("unshare should be installed");
-    let printed = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-    assert!(output.status.success() && printed.contains("1 passed"), "in its namespaces:\n{printed}");
+        world.assert_no_processes();
+    });
 }
 
 pub struct Slurm {

@@ -109,6 +109,15 @@ impl World {
         self.program(env!("CARGO_BIN_EXE_depute")).args(arguments)
     }
 
+    /// A depute command with a terminal for its input and output. Its arguments need no quoting.
+    pub fn on_terminal(&self, arguments: &str) -> Cmd {
+        let script = self.program("script").env("TERM", "xterm").stdin_open();
+        match cfg!(target_os = "macos") {
+            true => script.args(["-q", "/dev/null", "depute"]).args(arguments.split(' ')),
+            false => script.args(["-qec", &format!("depute {arguments}"), "/dev/null"]),
+        }
+    }
+
     /// Runs depute to its end.
     #[track_caller]
     pub fn depute(&self, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Finished {

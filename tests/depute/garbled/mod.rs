@@ -1,8 +1,10 @@
 //! No protocol panics, whatever its engine sends. Each is fed a real turn's stream, damaged at random.
 
+mod panes;
+
 use std::cell::RefCell;
 use std::net::TcpListener;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use depute::engine::{self, Command, Connection, Launch, Output};
@@ -12,7 +14,7 @@ use proptest::sample::{Index, select};
 use proptest::test_runner::{Config, TestRunner};
 use serde_json::{Value, json};
 
-use crate::support::{Step, World, eventually, read};
+use crate::support::{Step, World, eventually, read, write};
 
 #[derive(Clone, Debug)]
 enum Damage {
@@ -84,6 +86,21 @@ fn damaged(stream: &str, damages: Vec<(Index, Damage)>) -> Vec<Input> {
     inputs
 }
 
+fn fuzz(case: impl Fn(Vec<(Index, Damage)>)) {
+    let mut runner = TestRunner::new(Config { failure_persistence: None, ..Config::default() });
+    let outcome = runner.run(&prop::collection::vec((any::<Index>(), damage()), 1..24), |damages| {
+        case(damages);
+        Ok(())
+    });
+    outcome.unwrap();
+}
+
+/// The files in which the engines keep their conversations, which depute reads too.
+fn own_logs(world: &World) -> Vec<(PathBuf, String)> {
+    let found = world.sh("find ~ -name '*.jsonl' | grep -E 'claude/projects|codex/sessions|gemini/tmp' || true");
+    found.lines().map(|path| (path.into(), read(path))).collect()
+}
+
 type Side = Arc<dyn Fn(Vec<u8>) + Send + Sync>;
 
 /// opencode's protocol calls the port that it gave the engine. The test holds that port for as long as any of the
@@ -115,8 +132,8 @@ impl Ports {
     }
 }
 
-/// Plays the supervisor's part, and returns the first answer.
-fn replay(Connection { mut protocol, .. }: Connection, inputs: Vec<Input>) -> Option<String> {
+/// Plays the supervisor's part, and returns the first answer. `on_ready` is called before the prompt is given.
+fn replay(Connection { mut protocol, .. }: Connection, inputs: Vec<Input>, on_ready: impl Fn()) -> Option<String> {
     let (mut out, mut answers) = (Output::default(), Vec::new());
     protocol.open(&mut out);
     for input in inputs {
@@ -128,7 +145,10 @@ fn replay(Connection { mut protocol, .. }: Connection, inputs: Vec<Input>) -> Op
         for event in std::mem::take(&mut out.events) {
             let command = match event {
                 Event::Permission(request) => Command::Decide { id: request.id, allow: true, reason: None },
-                Event::Ready { .. } => Command::Prompt("TASK".into()),
+                Event::Ready { .. } => {
+                    on_ready();
+                    Command::Prompt("TASK".into())
+                }
                 Event::TurnEnd { answer, .. } => {
                     answers.push(answer);
                     Command::Prompt("again".into())
@@ -183,15 +203,23 @@ fn survives(engine: EngineKind, speaker: &str) {
     let stream = read(Path::new(record["turn_dir"].as_str().unwrap()).join("turns.jsonl"));
     let ports = Ports::default();
     // So the damage falls on lines that the protocol really reads.
-    assert_eq!(replay(ports.connect(&world, engine), damaged(&stream, Vec::new())).as_deref(), Some("done"));
+    assert_eq!(replay(ports.connect(&world, engine), damaged(&stream, Vec::new()), || ()).as_deref(), Some("done"));
 
-    let mut runner = TestRunner::new(Config { failure_persistence: None, ..Config::default() });
-    let outcome = runner.run(&prop::collection::vec((any::<Index>(), damage()), 1..24), |damages| {
-        replay(ports.connect(&world, engine), damaged(&stream, damages));
-        Ok(())
+    let logs = own_logs(&world);
+    assert_eq!(logs.is_empty(), matches!(speaker, "scripted" | "opencode"));
+    fuzz(|damages| {
+        logs.iter().for_each(|(path, _)| write(path, ""));
+        let write_logs = || {
+            for (path, log) in &logs {
+                let inputs = damaged(log, damages.clone()).into_iter();
+                let lines: Vec<_> =
+                    inputs.filter_map(|it| if let Input::Line(line) = it { Some(line) } else { None }).collect();
+                write(path, [lines.join(&b'\n'), vec![b'\n']].concat());
+            }
+        };
+        replay(ports.connect(&world, engine), damaged(&stream, damages.clone()), write_logs);
     });
     ports.wait_until_at_most(0);
-    outcome.unwrap();
 }
 
 #[test]

@@ -1,0 +1,4 @@
+//! State that another version of depute wrote.
+
+mod kept;
+mod newer;
