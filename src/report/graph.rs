@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use petgraph::graph::DiGraph;
 
 use super::html::{Html, each, html};
-use crate::model::text;
+use crate::model::{Kind, text};
 use crate::ops::report::{Entry, Report};
 
 const WIDTH: usize = 168;
@@ -18,8 +18,10 @@ pub fn graph(report: &Report) -> Html {
     let steps: Vec<&Entry> = report.runs.iter().filter(|run| run.depth == 1 && run.record.group.is_some()).collect();
     let mut graph = DiGraph::<(), ()>::new();
     let nodes: HashMap<&str, _> = steps.iter().map(|step| (step.record.name.as_str(), graph.add_node(()))).collect();
+    let planner = report.root().members.first().filter(|_| report.root().kind == Kind::Autopilot);
     for step in &steps {
-        let before = step.after.iter().filter_map(|name| nodes.get(name.as_str()));
+        let planner = planner.filter(|planner| step.after.is_empty() && **planner != step.record.name);
+        let before = step.after.iter().chain(planner).filter_map(|name| nodes.get(name.as_str()));
         graph.extend_with_edges(before.map(|before| (*before, nodes[step.record.name.as_str()])));
     }
     if graph.edge_count() == 0 {

@@ -40,6 +40,7 @@ fn tracks_are_confined_merged_and_verified_and_only_collect_moves_the_branch() {
     assert_eq!((&report["agent_id"], &report["files_changed"]), (&json!("auto-b"), &json!(["b.txt"])));
     assert_eq!(world.sh("ls; git log --format=%s"), "README.md\nWrite README.md");
     world.depute(["diff", "auto"]).ok().stdout_has("a.txt").stdout_has("cannot start runs");
+    assert_eq!(world.depute(["report", "auto"]).ok().stdout.matches("<path").count(), 4);
     world.depute(["collect", "auto", "--squash"]).ok();
     world.depute(["reap", "auto"]).ok();
     assert_eq!(world.sh("ls; ls ../state/runs; git branch --list 'depute/*'"), "README.md\na.txt\nb.txt");
