@@ -107,7 +107,7 @@ impl Coordinator {
             return Ok(Err(Failure::new(FailureClass::Dependency, "its attempts have been reaped")));
         };
         super::coordinator::stand_for(&self.context.store, &mut self.group, &best.name)?;
-        let lost = members.iter().find(|member| member.failure_class == Some(FailureClass::Lost));
+        let lost = members.iter().find(|member| member.is_lost());
         if best.status == Status::Ok {
             return Ok(Ok(()));
         }

@@ -65,7 +65,7 @@ impl Coordinator {
         }
         let failed: Vec<&Record> = nodes.iter().map(|node| &node.record).filter(|it| it.status != Status::Ok).collect();
         // What can be recovered comes first, and what only followed from another failure last.
-        let order = |record: &&&Record| (record.failure_class != Some(FailureClass::Lost), record.started_at.is_none());
+        let order = |record: &&&Record| (!record.is_lost(), record.started_at.is_none());
         if let Some(first) = failed.iter().filter(|record| record.is_finished()).min_by_key(order) {
             let Failure { class, reason, .. } = failure_of(first);
             return Ok(Err(Failure::new(class, format!("{} of {} not ok; {reason}", failed.len(), nodes.len()))));

@@ -85,8 +85,8 @@ pub(super) fn recover_one(context: &Context, record: &Record, dry_run: bool) -> 
     // Another `recover` may have taken it up, and it may even have finished.
     let mut is_taken = false;
     let check = |run: &Run| {
-        is_taken = !run.record.is_lost();
-        if is_taken { Err(Error::refused("it is no longer lost")) } else { Ok(()) }
+        is_taken = run.record.failure_class != record.failure_class;
+        if is_taken { Err(Error::refused("it has been taken up")) } else { Ok(()) }
     };
     let outcome = context.authority.check_control(&context.store, run.name()).and_then(|()| match dry_run {
         true if action == Action::Finish => Ok(()),

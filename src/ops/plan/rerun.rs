@@ -5,8 +5,7 @@ use std::collections::HashSet;
 use super::Outline;
 use crate::group::Roster;
 use crate::model::{Error, Kind, Limits, Record, Result, Run, Status, text};
-use crate::ops::regroup;
-use crate::ops::{Context, read, reap};
+use crate::ops::{Context, read, reap, regroup};
 use crate::os::files;
 use crate::supervisor;
 
