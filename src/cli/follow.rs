@@ -38,20 +38,13 @@ pub struct List {
 impl List {
     pub fn run(self, context: &Context, out: &Output) -> Result<u8> {
         let recent = !(self.all || out.json || self.running || self.limit.is_some() || self.group.is_some());
-        let limit = if recent { Some(RECENT + 1) } else { self.limit };
-        let selection =
-            Selection { mine: self.mine, unfinished: self.running, group: self.group, no_members: recent, limit };
-        let mut records = read::list(context, &selection)?;
-        let has_more = recent && records.len() > RECENT as usize;
-        if has_more {
-            records.remove(0);
-            let mut older = read::list(context, &Selection { unfinished: true, limit: None, ..selection })?;
-            older.retain(|record| !records.iter().any(|shown| shown.name == record.name));
-            records.splice(..0, older);
-        }
-        if recent {
-            records = super::group::with_few_members(context, records)?;
-        }
+        let (records, has_more) = if recent {
+            let (records, has_more) = read::recent(context, self.mine, RECENT)?;
+            (super::group::with_few_members(context, records)?, has_more)
+        } else {
+            let Self { mine, running: unfinished, group, limit, .. } = self;
+            (read::list(context, &Selection { mine, unfinished, group, limit, no_members: false })?, false)
+        };
         out.show(&records, || if records.is_empty() { String::new() } else { render::list(&records) });
         if has_more {
             out.tell(styled(DIM, "older runs are left out; --all shows them"));

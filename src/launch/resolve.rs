@@ -10,7 +10,7 @@ use super::reviewer::{check_can_join, resolve_judge};
 use super::{Context, authority, pick_name, profiles};
 use crate::engine::{self, environment};
 use crate::git::{self, Repo};
-use crate::model::{Access, Agent, Because, Error, Progress, Record, Result, Run, RunOptions, Spec, new_token, text};
+use crate::model::{Access, Agent, Because, Error, Progress, Record, Result, Run, RunOptions, Spec, new_token};
 use crate::os::{confine, files};
 use crate::supervisor::structured;
 
@@ -201,9 +201,7 @@ fn ledgers(context: &Context, name: &str, options: &RunOptions) -> Result<(Vec<S
     ids.extend(options.ledger.clone().filter(|id| !ids.contains(id)));
     let mut has_dollars = options.tree_budget_usd.is_some();
     for id in &ids {
-        let missing =
-            || Error::refused(format!("there is no ledger `{}`", text::one_line(id, 110))).hint("depute budget");
-        let ledger = context.store.ledger(id)?.ok_or_else(missing)?;
+        let ledger = context.store.named_ledger(id)?;
         if let Some(reason) = ledger.emptied() {
             return Err(Error::refused(reason).hint("depute budget"));
         }

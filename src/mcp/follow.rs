@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::call::{Args, Call};
 use super::{size, view};
 use crate::model::{Error, Record, Result};
-use crate::ops::read::{self, Selection};
+use crate::ops::read;
 use crate::ops::wait::{self, Ended, Wait};
 use crate::ops::{self, Context};
 
@@ -29,11 +29,10 @@ pub fn profiles(context: &Context) -> Result<Value> {
 
 /// The unfinished runs and then the latest finished ones, newest first. A group stands for its members.
 pub fn recent(context: &Context, mine: bool, limit: Option<u32>) -> Result<Vec<Record>> {
-    let selection = Selection { mine, no_members: true, ..Selection::default() };
-    let mut records = read::list(context, &Selection { limit: limit.or(Some(LISTED)), ..selection.clone() })?;
-    let unfinished = read::list(context, &Selection { unfinished: true, ..selection })?;
-    records.retain(|record| record.is_finished() || unfinished.iter().all(|other| other.name != record.name));
-    Ok(unfinished.into_iter().rev().chain(records.into_iter().rev()).collect())
+    let (mut records, _) = read::recent(context, mine, limit.unwrap_or(LISTED))?;
+    records.reverse();
+    records.sort_by_key(Record::is_finished);
+    Ok(records)
 }
 
 pub fn sessions(records: &[Record]) -> Value {

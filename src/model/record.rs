@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Access, EngineKind, Failure, Request, Review, Spec, text};
+use super::{Access, EngineKind, Error, Failure, Request, Result, Review, Spec, text};
 
 const MOST_WARNINGS: usize = 20;
 
@@ -130,6 +130,12 @@ impl Record {
             finished_at: None,
             warnings: Vec::new(),
         }
+    }
+
+    pub fn check_finished(&self) -> Result<()> {
+        let name = &self.name;
+        let hint = || format!("depute wait {name}, or depute kill {name}");
+        if self.is_finished() { Ok(()) } else { Err(Error::refused(format!("`{name}` is not finished")).hint(hint())) }
     }
 
     pub fn is_finished(&self) -> bool {

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::Context;
-use crate::model::{Charge, EngineKind, Error, Ledger, Pause, Result, text};
+use crate::model::{Charge, EngineKind, Ledger, Pause, Result};
 use crate::supervisor::queue;
 
 #[derive(Clone, Debug, Serialize)]
@@ -16,11 +16,8 @@ pub struct Statement {
 /// One ledger, or all of them.
 pub fn statements(context: &Context, id: Option<&str>) -> Result<Vec<Statement>> {
     let ids = id.map_or_else(|| context.store.ledger_ids(), |id| Ok(vec![id.to_owned()]))?;
-    let statement = |id: &String| {
-        let missing =
-            || Error::refused(format!("there is no ledger `{}`", text::one_line(id, 110))).hint("depute budget");
-        Ok(Statement { ledger: context.store.ledger(id)?.ok_or_else(missing)?, runs: context.store.charges(id)? })
-    };
+    let statement =
+        |id: &String| Ok(Statement { ledger: context.store.named_ledger(id)?, runs: context.store.charges(id)? });
     ids.iter().map(statement).collect()
 }
 

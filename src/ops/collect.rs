@@ -109,8 +109,8 @@ pub fn collect(context: &Context, names: &[String], options: &Collect, tell: &dy
 
 fn check_outcome(record: &Record, options: &Collect) -> Result<()> {
     let name = &record.name;
-    if !record.is_finished() && record.winner.is_none() {
-        return Err(Error::refused(format!("`{name}` is not finished")).hint(format!("depute wait {name}")));
+    if record.winner.is_none() {
+        record.check_finished()?;
     }
     // Its members are alternatives, which must not all land.
     if record.kind == Kind::BestOf && record.winner.is_none() {

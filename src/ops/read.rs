@@ -54,6 +54,21 @@ pub fn list(context: &Context, selection: &Selection) -> Result<Vec<Record>> {
     supervisor::observe_all(&context.store, filter)
 }
 
+/// The newest `count` runs and every unfinished one, oldest first, and whether there are older ones. A group stands
+/// for its members.
+pub fn recent(context: &Context, mine: bool, count: u32) -> Result<(Vec<Record>, bool)> {
+    let selection = Selection { mine, no_members: true, ..Selection::default() };
+    let mut records = list(context, &Selection { limit: Some(count.saturating_add(1)), ..selection.clone() })?;
+    let has_more = records.len() > count as usize;
+    if has_more {
+        records.remove(0);
+        let mut older = list(context, &Selection { unfinished: true, ..selection })?;
+        older.retain(|record| !records.iter().any(|shown| shown.name == record.name));
+        records.splice(..0, older);
+    }
+    Ok((records, has_more))
+}
+
 /// A group's members, in its own order.
 pub fn members(context: &Context, group: &Record) -> Result<Vec<Record>> {
     let mut members =

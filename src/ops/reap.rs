@@ -73,7 +73,10 @@ pub fn reap(context: &Context, names: &[String], options: &Reap) -> Result<Reapi
         release(context, &work, Some(tip))?;
     }
     let records = match names {
-        [] => idle(context, |record| options.all || record.owner == context.caller().owner)?,
+        [] => {
+            let owner = (!options.all).then(|| context.caller().owner.as_str());
+            idle(context, Filter { owner, ..Filter::default() }, |_| true)?
+        }
         _ => named(context, names)?,
     };
     let mut discards = spent_members(context, &records, names.first().filter(|_| options.discard.is_some()));
@@ -161,7 +164,8 @@ pub fn expire(context: &Context, started: &str) -> Result<Vec<String>> {
     let is_old = |record: &Record| record.name != started && record.finished_at.is_some_and(|at| is_older(at, keep));
     // One that still has a supervisor has a pane open.
     let is_old = |record: &Record| is_old(record) && !context.store.dir(&record.name).is_supervised();
-    let records = idle(context, is_old)?;
+    let idle_since = Timestamp::now().checked_sub(keep.0).ok();
+    let records = idle(context, Filter { idle_since, ..Filter::default() }, is_old)?;
     let discards = spent_members(context, &records, None);
     Ok(notes(&remove_all(context, records, &discards, false)))
 }
@@ -202,10 +206,7 @@ fn named(context: &Context, names: &[String]) -> Result<Vec<Record>> {
     }
     for record in &records {
         let name = &record.name;
-        if !record.is_finished() {
-            let error = Error::refused(format!("`{name}` is not finished"));
-            return Err(error.hint(format!("depute wait {name}, or depute kill {name}")));
-        }
+        record.check_finished()?;
         if let Some((_, by)) = needed.iter().find(|(needed, _)| needed == name) {
             return Err(Error::refused(format!("`{by}` still needs `{name}`")).hint(format!("depute wait {by}")));
         }
@@ -214,16 +215,14 @@ fn named(context: &Context, names: &[String]) -> Result<Vec<Record>> {
 }
 
 /// The wanted runs that can go, each with all below it.
-fn idle(context: &Context, wanted: impl Fn(&Record) -> bool) -> Result<Vec<Record>> {
+fn idle(context: &Context, among: Filter, wanted: impl Fn(&Record) -> bool) -> Result<Vec<Record>> {
     let needed: HashSet<String> = needed(context)?.into_iter().map(|(name, _)| name).collect();
-    let all = context.store.records(Filter::default())?;
-    let above = context.authority.parent.iter().flat_map(|parent| &parent.ancestors).collect::<Vec<_>>();
-    let present: HashSet<String> =
-        all.iter().map(|record| record.name.clone()).filter(|name| !above.contains(&name)).collect();
+    let own_line: Vec<_> = context.authority.parent.iter().flat_map(|parent| &parent.ancestors).collect();
+    let is_present = |name: &String| !own_line.contains(&name) && context.store.dir(name).path().exists();
     let mut records = Vec::new();
     // A member or a child goes with the run above it.
-    let is_top = |record: &Record| !record.group.iter().chain(&record.parent).any(|above| present.contains(above));
-    for record in all.into_iter().filter(|record| is_top(record) && wanted(record)) {
+    let is_top = |record: &Record| !record.group.iter().chain(&record.parent).any(is_present);
+    for record in context.store.records(among)?.into_iter().filter(|record| is_top(record) && wanted(record)) {
         if context.authority.check_control(&context.store, &record.name).is_ok() {
             let family = family(context, record)?;
             if family.iter().all(|record| record.is_finished() && !needed.contains(&record.name)) {

@@ -4,10 +4,10 @@ use std::collections::HashSet;
 
 use serde::Serialize;
 
-use super::read::{self, Selection};
 use super::regroup::{check_accounts, lost_parts, revive};
 use super::{Context, send};
 use crate::model::{Caps, Error, Kind, Record, Result, Run, Stage};
+use crate::store::Filter;
 use crate::supervisor::{self, held, queue};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -32,7 +32,12 @@ pub struct Recovery {
 /// Takes up these runs, or with no names every lost one, oldest first.
 pub fn recover(context: &Context, names: &[String], dry_run: bool) -> Result<Vec<Recovery>> {
     context.authority.check_is_user("recover runs")?;
-    let mut records = if names.is_empty() { read::list(context, &Selection::default())? } else { Vec::new() };
+    let mut records = Vec::new();
+    if names.is_empty() {
+        // Looking at a run whose supervisor has died ends it as lost.
+        supervisor::observe_all(&context.store, Filter { unfinished: true, ..Filter::default() })?;
+        records = context.store.records(Filter { lost: true, ..Filter::default() })?;
+    }
     for name in names {
         let mut record = supervisor::observe(&context.store, name)?;
         // Only its coordinator can start a member in its turn.

@@ -117,9 +117,7 @@ pub fn judge(context: &Context, name: &str, judge: &Judge) -> Result<Started> {
 /// The one piece of work that the name stands for, with its answer.
 fn finished_work(context: &Context, name: &str) -> Result<Work> {
     let named = Work::get(context, name)?;
-    if !named.run.record.is_finished() {
-        return Err(Error::refused(format!("`{name}` is not finished")).hint(format!("depute wait {name}")));
-    }
+    named.run.record.check_finished()?;
     let Ok([mut work]) = <[Work; 1]>::try_from(named.expand(context)?) else {
         let error = Error::refused(format!("`{name}` is a group with no winner"));
         return Err(error.hint(format!("judge one member: depute list --group {name}")));

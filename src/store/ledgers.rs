@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use rusqlite::params;
 
 use super::{Store, from_json, to_json};
-use crate::model::{Charge, EngineKind, Ledger, Pause, Result, Run};
+use crate::model::{Charge, EngineKind, Error, Ledger, Pause, Result, Run, text};
 
 impl Store {
     /// Opens the ledger, or changes the caps that are given and keeps its charges.
@@ -28,6 +28,12 @@ impl Store {
             })
         });
         Ok(found?.pop())
+    }
+
+    /// A ledger that the caller has named.
+    pub fn named_ledger(&self, id: &str) -> Result<Ledger> {
+        let missing = || Error::refused(format!("there is no ledger `{}`", text::one_line(id, 110)));
+        self.ledger(id)?.ok_or_else(|| missing().hint("depute budget"))
     }
 
     pub fn ledger_ids(&self) -> Result<Vec<String>> {

@@ -14,6 +14,9 @@ use crate::os::files;
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Filter<'a> {
     pub unfinished: bool,
+    pub lost: bool,
+    /// Not saved since this time.
+    pub idle_since: Option<jiff::Timestamp>,
     pub owner: Option<&'a str>,
     pub group: Option<&'a str>,
     pub parent: Option<&'a str>,
@@ -37,11 +40,12 @@ impl Store {
         let Run { record, spec, progress } = run;
         let stored = to_json(&Record { answer: None, ..record.clone() })?;
         let writes_in = spec.writes_in.as_ref().and_then(|dir| dir.to_str());
-        let sql = "UPDATE runs SET finished = ?, writes_in = ?, record = ?, progress = ?, spec = ?,
+        let sql = "UPDATE runs SET finished = ?, lost = ?, writes_in = ?, record = ?, progress = ?, spec = ?,
                    revision = max(?, (SELECT max(revision) + 1 FROM runs)) WHERE name = ?";
         // The clock keeps revisions growing when the latest has been removed.
         let (progress, spec, now) = (to_json(progress)?, to_json(spec)?, jiff::Timestamp::now().as_microsecond());
-        let values = params![record.is_finished(), writes_in, stored, progress, spec, now, record.name];
+        let values =
+            params![record.is_finished(), record.is_lost(), writes_in, stored, progress, spec, now, record.name];
         self.execute(sql, values).map(drop)
     }
 
@@ -79,9 +83,12 @@ impl Store {
 
     /// Oldest first, as stored, without answers.
     pub fn records(&self, filter: Filter) -> Result<Vec<Record>> {
-        let mut sql = format!("SELECT record FROM runs WHERE {}", if filter.unfinished { "NOT finished" } else { "1" });
-        if filter.no_members {
-            sql += " AND member_of IS NULL";
+        let mut sql = String::from("SELECT record FROM runs WHERE 1");
+        let flags =
+            [(filter.unfinished, "NOT finished"), (filter.lost, "lost"), (filter.no_members, "member_of IS NULL")];
+        sql.extend(flags.iter().filter(|(is_set, _)| *is_set).map(|(_, condition)| format!(" AND {condition}")));
+        if let Some(time) = filter.idle_since {
+            sql += &format!(" AND id IN (SELECT id FROM runs WHERE revision <= {})", time.as_microsecond());
         }
         let mut values: Vec<&dyn ToSql> = Vec::new();
         for (column, value) in [("owner", &filter.owner), ("member_of", &filter.group), ("parent", &filter.parent)] {
@@ -146,9 +153,7 @@ impl Store {
         let aside = trash.join(crate::model::new_token());
         self.write(|| {
             let run = self.get(name)?;
-            if !run.record.is_finished() {
-                return Err(Error::refused(format!("`{name}` is not finished")).hint(format!("depute kill {name}")));
-            }
+            run.record.check_finished()?;
             if run.spec.token != seen.spec.token {
                 return Err(
                     Error::refused(format!("`{name}` has just worked again")).hint(format!("depute reap {name}"))

@@ -15,19 +15,20 @@ use crate::model::{Error, Result};
 /// The database's `user_version` is how many of these it has had. Add to the end; never change a released one.
 const MIGRATIONS: &[&str] = &["
 CREATE TABLE runs (
-    id INTEGER PRIMARY KEY, name TEXT NOT NULL COLLATE NOCASE UNIQUE, finished INTEGER NOT NULL,
-    owner TEXT, member_of TEXT, parent TEXT, writes_in TEXT, port INTEGER, record TEXT, progress TEXT, spec TEXT);
+    id INTEGER PRIMARY KEY, name TEXT NOT NULL COLLATE NOCASE UNIQUE, finished INTEGER NOT NULL, lost INTEGER,
+    revision INTEGER NOT NULL DEFAULT 0, owner TEXT, member_of TEXT, parent TEXT, writes_in TEXT, port INTEGER,
+    record TEXT, progress TEXT, spec TEXT);
 CREATE INDEX unfinished ON runs(id) WHERE NOT finished;
+CREATE INDEX losses ON runs(id) WHERE lost;
+CREATE INDEX ports ON runs(port) WHERE NOT finished;
+CREATE INDEX revisions ON runs(revision);
+CREATE INDEX owners ON runs(owner);
 CREATE INDEX members ON runs(member_of) WHERE member_of IS NOT NULL;
 CREATE INDEX children ON runs(parent) WHERE parent IS NOT NULL;
 CREATE TABLE slots (ticket INTEGER PRIMARY KEY, run TEXT UNIQUE, holds INTEGER, lends INTEGER, needs TEXT);
 CREATE TABLE ledgers (id TEXT PRIMARY KEY, budget_usd REAL, max_tokens INTEGER) WITHOUT ROWID;
 CREATE TABLE charges (ledger TEXT, run TEXT, tokens INTEGER, usd REAL, PRIMARY KEY (ledger, run)) WITHOUT ROWID;
 CREATE TABLE pauses (engine TEXT, account TEXT, until INTEGER, reason TEXT, PRIMARY KEY (engine, account)) WITHOUT ROWID;
-", "
-ALTER TABLE runs ADD COLUMN revision INTEGER NOT NULL DEFAULT 0;
-CREATE INDEX revisions ON runs(revision);
-CREATE INDEX ports ON runs(port) WHERE NOT finished;
 "];
 
 /// Closing any descriptor of a file drops the process's locks on it, so once SQLite has a database, it alone opens it.

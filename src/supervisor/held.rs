@@ -2,7 +2,7 @@
 //! lock keeps them from being lost, and its socket takes their calls.
 
 use super::{finish, observe_all, start};
-use crate::model::{Env, Failure, FailureClass, Queue, Record, Result, Run, Status, new_token, text};
+use crate::model::{Env, Failure, Queue, Record, Result, Run, Status, new_token, text};
 use crate::store::{Filter, Store};
 
 /// Call it in the transaction that stores the member.
@@ -15,7 +15,7 @@ pub(super) fn hold(store: &Store, run: &mut Run) -> Result<()> {
 
 /// Whether it was lost with its coordinator, before it had a supervisor of its own.
 pub fn was_dropped(store: &Store, record: &Record) -> bool {
-    record.failure_class == Some(FailureClass::Lost) && store.dir(&record.name).is_held()
+    record.is_lost() && store.dir(&record.name).is_held()
 }
 
 /// Lets a dropped member wait again. Call it in the transaction that revives its group.

@@ -79,7 +79,7 @@ pub(super) fn file(store: &Store, run: &mut Run) -> Result<()> {
         record.review = Some(review);
     }
     // Only `recover` goes on with the same round.
-    progress.open_review.take_if(|_| record.failure_class != Some(FailureClass::Lost));
+    progress.open_review.take_if(|_| !record.is_lost());
     write_page(store, run);
     // A judge that was sent a message has seen more than the work.
     let turn = run.spec.review.as_ref().and_then(|it| it.judged_turn).filter(|_| run.progress.accepted.is_empty());

@@ -1,7 +1,7 @@
 //! What a key can do to a run: whether it applies, what to ask first, and the call to `ops`.
 
 use crate::engine::pane::has_interface;
-use crate::model::{Error, FailureClass, Kind, Record, Request, Result, Status, text};
+use crate::model::{Error, Kind, Record, Request, Result, Status, text};
 use crate::ops::collect::{self, Outcome};
 use crate::ops::{Context, kill, read, recover, select, send};
 
@@ -35,7 +35,7 @@ pub fn offered(record: &Record) -> Vec<(char, &'static str, Verb)> {
         request.clone().map(|request| ('a', "approve", Verb::Approve(request))),
         request.map(|request| ('d', "deny", Verb::Deny(request, String::new()))),
         is_run.then(|| ('s', "send", Verb::Send(String::new()))),
-        (record.failure_class == Some(FailureClass::Lost)).then_some(('r', "recover", Verb::Recover)),
+        record.is_lost().then_some(('r', "recover", Verb::Recover)),
         (is_undecided(record) && record.is_finished()).then_some(('w', "winner", Verb::Select)),
         can_land.then_some(('c', "collect", Verb::Collect)),
         (!record.is_finished()).then_some(('x', "kill", Verb::Kill)),
