@@ -138,6 +138,8 @@ pub fn members(context: &Context, group: &Record) -> Result<String> {
         members.truncate(MOST_ROWS);
     }
     let row = |member: &Record| {
+        let verdict = member.own_review().map(|review| format!("review {}", review.verdict));
+        let changes = member.changes.as_ref().map(|changes| changes.summary());
         [
             match group.kind {
                 Kind::BestOf => text::one_line(&member.profile, 30),
@@ -147,7 +149,7 @@ pub fn members(context: &Context, group: &Record) -> Result<String> {
             render::state(member),
             member.started_at.map_or(String::new(), |_| short_time(member.elapsed(now))),
             member.spend(),
-            text::one_line(&member.doing().or(member.changes.as_ref().map(|it| it.summary())).unwrap_or_default(), 60),
+            text::one_line(&member.doing().or(verdict).or(changes).unwrap_or_default(), 60),
         ]
     };
     let part = match group.kind {

@@ -25,7 +25,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 
 use self::output::Output;
-use crate::model::{Because, Env, Result};
+use crate::model::{Because, Env, Error, Result, text};
 use crate::ops::Context;
 use crate::supervisor::nesting;
 
@@ -175,7 +175,14 @@ pub fn main() -> ExitCode {
 }
 
 fn run(arguments: &[OsString]) -> ExitCode {
-    let cli = Cli::parse_from(arguments);
+    let cli = Cli::try_parse_from(arguments).unwrap_or_else(|error| {
+        if error.use_stderr() && arguments.iter().take_while(|it| *it != "--").any(|it| it == "--json") {
+            let text = error.to_string();
+            let cause = text.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
+            Output { json: true }.print_error(&Error::refused(text::one_line(cause, 1000)).hint("--help"));
+        }
+        error.exit()
+    });
     let out = Output { json: cli.json };
     let relayed =
         nesting::relay_if_child(|| arguments[1..].iter().map(|it| it.to_string_lossy().into_owned()).collect());

@@ -8,7 +8,7 @@ use anstyle::{AnsiColor, Style};
 use serde::Serialize;
 use unicode_width::UnicodeWidthStr;
 
-use crate::model::{Result, text};
+use crate::model::{Error, Result, text};
 
 pub const BOLD: Style = Style::new().bold();
 pub const DIM: Style = Style::new().dimmed();
@@ -36,6 +36,10 @@ impl Output {
         let is_terminal = std::io::stdout().is_terminal();
         let json = if is_terminal { serde_json::to_string_pretty(value) } else { serde_json::to_string(value) };
         self.print_untrusted(&json.unwrap_or_default());
+    }
+
+    pub fn print_error(&self, error: &Error) {
+        self.print_json(&serde_json::json!({ "error": error }));
     }
 
     /// Depute's own text, which loses its styles where they are not wanted.
@@ -68,7 +72,7 @@ impl Output {
     pub fn exit(&self, outcome: Result<u8>) -> ExitCode {
         ExitCode::from(outcome.unwrap_or_else(|error| {
             if self.json {
-                self.print_json(&serde_json::json!({ "error": error }));
+                self.print_error(&error);
             }
             self.tell(format!("{} {}", styled(BAD.bold(), "error:"), text::printable(&error.message)));
             error.hint.iter().for_each(|hint| self.hint(hint));

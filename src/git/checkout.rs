@@ -18,8 +18,8 @@ use crate::os::files::{create_private_dir, remove_tree, write_atomic};
 
 /// Git tries every pattern on every new file, so a long list would slow the child down.
 const MOST_EXCLUDED_STRAYS: usize = 1000;
-/// How the message begins on a commit of what a child left uncommitted.
-pub(super) const LEFTOVERS: &str = "Commit the work of ";
+/// The trailer on a commit of what a child left uncommitted.
+pub(super) const LEFTOVERS: &str = "\n\nDepute-run: ";
 const EXCLUDES_HEADING: &str = "# Not the work of the child, as listed by depute:\n";
 const EXCLUDES_END: &str = "# End of that list.\n";
 
@@ -46,6 +46,7 @@ pub(super) struct Progress {
 
 pub(super) struct Checkout {
     pub name: String,
+    pub task: String,
     pub base: String,
     pub repo: Repo,
     pub parent: Git,
@@ -230,7 +231,8 @@ impl Checkout {
             let (paths, branch) = (text::some_of(&left_out, 5), branch_of(&self.name));
             self.warnings.push(format!("{branch} lacks {paths}: unreadable, or a repository of its own"));
         }
-        let message = format!("{LEFTOVERS}{}", self.name);
+        let subject = if self.task.is_empty() { &self.name } else { &self.task };
+        let message = format!("{subject}{LEFTOVERS}{}", self.name);
         // It exits with 1 if what was staged comes to no change.
         git.call(&["commit", "-q", "--no-verify", "--no-gpg-sign", "--no-status", "-m", &message]).verdict().map(drop)
     }

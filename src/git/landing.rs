@@ -139,7 +139,7 @@ impl Target {
     fn squash_message(&self, incoming: &Incoming, tip: &Tip, task: &str) -> Result<String> {
         let list = ["rev-list", "--no-commit-header", "--reverse", "--no-merges", "--format=%B%x00", &tip.commit];
         let listed = self.git.call(&list).args(not(Some(&incoming.ours))).text()?;
-        let written = |message: &&str| !message.is_empty() && !message.starts_with(super::checkout::LEFTOVERS);
+        let written = |message: &&str| !message.is_empty() && !message.contains(super::checkout::LEFTOVERS);
         let messages: Vec<&str> = listed.split('\0').map(str::trim).filter(written).collect();
         let body = match messages[..] {
             [only] => only.to_owned(),

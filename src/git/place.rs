@@ -65,7 +65,7 @@ fn check_branch(git: &Git, options: &RunOptions) -> Result<()> {
     }
     match options.name.as_deref().map(branch_of) {
         Some(branch) if !found.is_empty() => Err(Error::refused(format!("the branch {branch} already exists"))
-            .hint(format!("choose another --name, or delete it with `git branch -D {branch}`"))),
+            .hint(format!("another --name, or `git branch -d {branch}` once its work is merged"))),
         _ => Ok(()),
     }
 }

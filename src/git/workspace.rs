@@ -20,6 +20,8 @@ const STATE_VERSION: u32 = 1;
 #[derive(Clone, Copy)]
 pub struct Site<'a> {
     pub name: &'a str,
+    /// On one line, for a commit's subject.
+    pub task: &'a str,
     pub run_dir: &'a Path,
     pub spec: &'a Spec,
     pub env: &'a Env,
@@ -117,7 +119,7 @@ impl Workspace {
 
     /// The workspace as it is, for a command that only looks: it makes no checkout.
     pub fn load(site: Site) -> Result<Self> {
-        let Site { name, run_dir, spec, env } = site;
+        let Site { name, task, run_dir, spec, env } = site;
         let saved = site.state()?;
         let real_dir = create_private_dir(run_dir).and_then(|()| run_dir.canonicalize());
         let real_dir = real_dir.or_fail(format_args!("cannot use {}", run_dir.display()))?;
@@ -129,6 +131,7 @@ impl Workspace {
             let parent = repo.git(env)?;
             Kind::Checkout(Box::new(Checkout {
                 name: name.to_owned(),
+                task: task.to_owned(),
                 base: spec.base.clone().ok_or_else(|| Error::bug("a run with a checkout has no base"))?,
                 git: parent.at(&real_dir.join(CHECKOUT_DIR)),
                 repo,

@@ -49,10 +49,11 @@ impl Coordinator {
             return Ok(Err(Failure::new(FailureClass::Scope, reason)));
         }
         if diff.is_empty() {
-            record.warn("the tracks changed nothing");
+            record.warn("the members' branches add nothing to the base");
         }
         let dir = self.context.store.dir(&record.name);
-        let trial = Trial::new(Site { name: &record.name, run_dir: dir.path(), spec, env }, &commit)?;
+        let trial =
+            Trial::new(Site { name: &record.name, task: &record.task, run_dir: dir.path(), spec, env }, &commit)?;
         self.note(format!("merged {}", text::some_of(&branches, 20)));
         let outcome = match self.verify(&trial, diff.tree())? {
             Ok(()) if self.stop.is_none() => self.review(&trial.workdir, &diff)?,

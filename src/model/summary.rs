@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{Changes, Gate, Kind, Record, Span, VerifyStatus, text};
+use super::{Changes, Gate, Kind, Phase, Record, Span, VerifyStatus, text};
 
 impl Record {
     /// From when it left the queue, or while it is there from when it was created.
@@ -66,7 +66,13 @@ impl Record {
             None => queue.reason.clone(),
         });
         let doing = self.reason.clone().or(request).or(queue).or(self.activity.clone());
-        doing.or(self.phase.map(|phase| phase.to_string())).map(|doing| text::one_line(&doing, 1000))
+        let phase = self.phase.map(|phase| match phase {
+            Phase::Turn => "working".to_owned(),
+            Phase::Setup | Phase::Verify => format!("running --{phase}"),
+            Phase::Review => "under review".to_owned(),
+            Phase::Starting | Phase::Stopping => phase.to_string(),
+        });
+        doing.or(phase).map(|doing| text::one_line(&doing, 1000))
     }
 }
 

@@ -8,7 +8,7 @@ use super::Context;
 use super::work::{Work, common_destination};
 use crate::git::{Landing, LandingLock, Method, Repo, Target, Tip, Trial, Workspace};
 use crate::model::{Error, Gate, Kind, Record, Result, Status, Verify, VerifyStatus, text};
-use crate::supervisor::sandbox;
+use crate::supervisor::{self, sandbox};
 
 #[derive(Clone, Debug, Default)]
 pub struct Collect {
@@ -90,6 +90,7 @@ pub fn collect(context: &Context, names: &[String], options: &Collect, tell: &dy
     context.authority.check_writes(&repo.top)?;
     all.iter().try_for_each(|work| check_run(context, work, &target, options))?;
     target.check_idle()?;
+    check_no_writer(context, &repo)?;
 
     let lander = Lander { context, lock: LandingLock::wait(&repo)?, target: &target, tell, options };
     let mut has_landed = false;
@@ -132,6 +133,21 @@ fn check_run(context: &Context, work: &Work, target: &Target, options: &Collect)
     if target.branch == record.branch {
         let error = Error::refused(format!("{} is the run's own branch", target.name()));
         return Err(error.hint("git switch to the branch that should get the work"));
+    }
+    Ok(())
+}
+
+/// What lands under a working child would count as its change: against its scope, and in its `diff --undo`.
+fn check_no_writer(context: &Context, repo: &Repo) -> Result<()> {
+    let is_caller = |name: &String| context.authority.parent.as_ref().is_some_and(|it| it.ancestors.contains(name));
+    for (name, dir) in context.store.writers()? {
+        if dir != repo.top || is_caller(&name) {
+            continue;
+        }
+        if matches!(supervisor::observe(&context.store, &name)?.status, Status::Running | Status::Blocked) {
+            let error = Error::refused(format!("`{name}` is writing in {}", dir.display()));
+            return Err(error.hint(format!("depute wait {name}, then collect again")));
+        }
     }
     Ok(())
 }

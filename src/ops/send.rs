@@ -9,7 +9,7 @@ use super::{Context, regroup, wait};
 use crate::launch;
 use crate::model::{
     Caps, Delivery, Error, Event, Kind, LogLine, Message, Receipt, Record, Request, Result, Run, RunOptions, Stage,
-    TurnCause, Used, new_token, text,
+    Status, TurnCause, Used, new_token, text,
 };
 use crate::os::{files, socket};
 use crate::supervisor::{self, client, post, prompts, queue};
@@ -20,6 +20,12 @@ pub struct Send {
     pub text: Option<String>,
     pub interrupt: bool,
     pub caps: Caps,
+}
+
+impl Send {
+    fn has_own_caps(&self) -> bool {
+        Caps { tree_budget_usd: None, tree_max_tokens: None, ..self.caps } != Caps::default()
+    }
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -43,6 +49,12 @@ pub fn send(context: &Context, name: &str, send: &Send) -> Result<Sent> {
     }
     raise_caps(context, &run, &send.caps)?;
     let text = send.text.clone().or_else(|| send.interrupt.then(|| prompts::CARRY_ON.to_owned()));
+    // The ledger is raised for the sake of its other runs, so one that is done is not paid to carry on.
+    if text.is_none() && run.record.status == Status::Ok && send.caps != Caps::default() && !send.has_own_caps() {
+        let note = Some("the ledger was changed, and no turn was started".to_owned());
+        let receipt = Receipt { delivery: Delivery::Queued, turn: run.record.turn, note };
+        return Ok(Sent { record: supervisor::observe(store, name)?, delivery: receipt.delivery, receipt });
+    }
     let message = text.map(|text| Message { id: new_token(), text });
     let request = post::Request::Send { message: message.clone(), interrupt: send.interrupt, caps: send.caps };
     let mut finished = run.record.is_finished();
@@ -73,12 +85,10 @@ pub fn send(context: &Context, name: &str, send: &Send) -> Result<Sent> {
     Ok(Sent { record: supervisor::observe(store, name)?, delivery: receipt.delivery, receipt })
 }
 
-/// Checks the new caps, and sets those that are a ledger's.
 /// A group takes no text. It can have its ledger raised, and be told to carry on.
 fn send_to_group(context: &Context, group: &Run, send: &Send) -> Result<Sent> {
     let name = group.name();
-    let own_caps = Caps { tree_budget_usd: None, tree_max_tokens: None, ..send.caps };
-    if send.text.is_some() || send.interrupt || own_caps != Caps::default() {
+    if send.text.is_some() || send.interrupt || send.has_own_caps() {
         let error = Error::refused(format!("`{name}` is a group, which has no conversation and no cap but its ledger"));
         return Err(error.hint(format!("send to a member: depute list --group {name}")));
     }
@@ -94,6 +104,7 @@ fn send_to_group(context: &Context, group: &Run, send: &Send) -> Result<Sent> {
     Ok(Sent { receipt: Receipt { delivery, turn: record.turn, note }, record, delivery })
 }
 
+/// Checks the new caps, and sets those that are a ledger's.
 fn raise_caps(context: &Context, run: &Run, caps: &Caps) -> Result<()> {
     if *caps == Caps::default() {
         return Ok(());

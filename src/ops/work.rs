@@ -62,7 +62,13 @@ impl Work {
     }
 
     pub fn site<'a>(&'a self, context: &'a Context) -> Site<'a> {
-        Site { name: self.name(), run_dir: self.dir.path(), spec: &self.run.spec, env: &context.env }
+        Site {
+            name: self.name(),
+            task: &self.run.record.task,
+            run_dir: self.dir.path(),
+            spec: &self.run.spec,
+            env: &context.env,
+        }
     }
 
     /// Its workspace, in which git is confined as it was for the run.

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use crate::model::{Access, Because, FailureClass, Result, Run, TurnCause, text};
+use crate::model::{Access, Because, FailureClass, Kind, Result, Run, TurnCause, text};
 use crate::os::files;
 use crate::os::pinned::PinnedDir;
 use crate::review::markdown;
@@ -49,11 +49,12 @@ fn write_all(run: &Run, dir: &RunDir, path: &Path) -> io::Result<()> {
     let mut whole = record.clone();
     crate::store::load_answer(&mut whole);
     let answer = whole.answer.unwrap_or_default();
-    let mut artifacts = json!({
-        "last_message": path.join(&last_name).to_string_lossy(),
-        "stdout": turn.stream().to_string_lossy(),
-        "stderr": turn.stderr().to_string_lossy(),
-    });
+    let mut artifacts = json!({"last_message": path.join(&last_name).to_string_lossy()});
+    // A group has no engine, and so neither file.
+    if record.kind == Kind::Run {
+        artifacts["stdout"] = turn.stream().to_string_lossy().into();
+        artifacts["stderr"] = turn.stderr().to_string_lossy().into();
+    }
     out.write(&last_name, answer.as_bytes())?;
     if let Some(review) = &record.review {
         out.write(&review_name, markdown::render(run, review).as_bytes())?;

@@ -140,7 +140,8 @@ impl Supervisor {
         let (name, spec) = (&self.run.record.name.clone(), &self.run.spec);
         let mut env = self.env.clone();
         env.set(TOKEN_VARIABLE, &spec.token);
-        let mut workspace = Workspace::open(Site { name, run_dir: self.dir.path(), spec, env: &env })?;
+        let task = &self.run.record.task;
+        let mut workspace = Workspace::open(Site { name, task, run_dir: self.dir.path(), spec, env: &env })?;
         let (workdir, roots) = (workspace.workdir().to_owned(), workspace.writable());
         let port = sandbox::free_port(|port| self.store.claim_port(name, port))?;
         let site = sandbox::Site { name, workdir: &workdir, roots, state: self.store.root(), port };

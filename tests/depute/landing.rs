@@ -27,6 +27,28 @@ fn a_merge_leaves_the_users_changes_as_they_are() {
 }
 
 #[test]
+fn what_the_child_left_uncommitted_lands_under_its_task() {
+    let world = World::with_repo();
+    world.in_checkout("a", &[], "write a hi");
+    world.depute(["collect", "a"]).ok();
+    assert_eq!(world.git(["log", "-1", "--format=%B"]).trim(), "write a hi\n\nDepute-run: a");
+}
+
+#[test]
+fn nothing_lands_under_a_working_child() {
+    let world = World::with_repo();
+    world.in_checkout("a", &[], "write a hi");
+    let gate = world.gate();
+    world.depute(["spawn", "scripted", "--name", "here", &format!("run {}", gate.command())]).ok();
+    gate.reached();
+    world.depute(["collect", "a"]).refused("`here` is writing in");
+    gate.open();
+    world.depute(["wait", "here"]).ok();
+    world.depute(["collect", "a"]).ok();
+    assert_eq!(world.record("here")["changes"]["files"], json!([]));
+}
+
+#[test]
 fn a_squash_is_one_commit_and_later_work_lands_on_top() {
     let world = World::with_repo();
     world.in_checkout("a", &[], TWO_COMMITS);

@@ -32,6 +32,13 @@ fn the_report_has_every_field_and_only_the_childs_files() {
 }
 
 #[test]
+fn a_groups_report_names_only_files_that_exist() {
+    let world = World::with_repo();
+    world.in_place("job", &["--n", "2", "--out-dir", "out"], "write a.txt one");
+    assert_eq!(report(&world, "job")["artifacts"], json!({"last_message": world.dir.join("out/job-last.txt")}));
+}
+
+#[test]
 fn there_is_no_report_while_the_run_works() {
     let world = World::with_repo();
     world.in_place("job", &["--out-dir", "out", "--allow-paths", "a.txt"], "write a.txt one");

@@ -64,6 +64,8 @@ fn bad_input_is_refused_with_a_hint_and_creates_nothing() {
     world.depute(["run", "scripted", "--timeout", "soon", "x"]).refused("not a duration");
     world.depute(["run", "scripted", "--timeuot", "5", "x"]).refused("--timeout");
     world.depute(["run", "scripted", "--wroktree"]).refused("--worktree");
+    let usage = world.depute(["run", "scripted", "--wroktree", "--json"]).exits(2).json();
+    assert_eq!(usage["error"]["message"], "unexpected argument '--wroktree' found");
     world.command(["run", "claude", "x"]).env("PATH", "/nonexistent").run().refused("not installed");
     world.command(["run", "scripted", "x"]).cwd(&world.home).run().refused("home directory");
     world.command(["spawn", "scripted", "x"]).env("CODEX_SANDBOX", "seatbelt").run().refused("depute install");

@@ -57,6 +57,15 @@ fn an_empty_ledger_stops_all_its_runs_and_admits_no_more() {
 }
 
 #[test]
+fn raising_a_ledger_starts_no_turn_in_a_run_that_is_done() {
+    let world = World::new();
+    world.depute(["run", "scripted", "--name", "tree", "--tree-max-tokens", "500", "say done"]).ok();
+    let sent = world.depute(["send", "tree", "--tree-max-tokens", "9000", "--wait", "--json"]).ok().json();
+    assert_eq!((&sent["turn"], &sent["answer"]), (&json!(1), &json!("done")));
+    assert_eq!(world.depute(["budget", "--json"]).ok().json()[0]["max_tokens"], 9000);
+}
+
+#[test]
 fn depth_holds_when_the_child_clears_its_environment() {
     let world = World::new();
     let script = "show env -i \"$(command -v depute)\" spawn scripted x 2>&1; echo \"exit $?\"";

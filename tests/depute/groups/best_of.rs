@@ -78,6 +78,8 @@ fn judges_are_paid_once_and_count_as_the_groups_spend() {
         world.depute(["select", "b", "--judge", "no"]).ok().stderr_has("even the best attempt's verdict is revise");
         assert_eq!(world.record("b")["cost_usd"], 1.0);
     }
+    world.in_place("c", &["--n", "2", "--judge", "yes"], "write a x");
+    world.depute(["status", "c"]).ok().stdout_has("review approve");
 }
 
 #[test]
