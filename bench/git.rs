@@ -4,11 +4,12 @@ use std::fs;
 
 use crate::agent::HOLD;
 use crate::table;
-use crate::world::{World, median, timed};
+use crate::world::{World, median, settle, timed};
 
 pub fn repositories() {
+    let checkout = ["Files", "`git worktree add`, ms", "Checkout, ms", "Ratio"];
     let columns =
-        ["Files", "`git worktree add`, ms", "Checkout, ms", "Ratio", "`git status`, ms", "Evidence, ms", "Ratio"];
+        [&checkout[..], &["`git status`, ms", "Evidence, ms", "Ratio", "From a dirty tree, ms", "Ratio"]].concat();
     table::head("Repositories", &columns);
     row("500", 500, 0, 0);
     row("500, with 5,000 commits and 50,000 ignored files", 500, 5000, 50_000);
@@ -49,14 +50,17 @@ fn row(label: &str, files: usize, commits: usize, ignored: usize) {
         world.sh("git worktree remove ../other; git branch -qD other; sync");
         time
     });
-    let edit = |options: &str| {
+    let edit = |options: &str, before: &str| {
         median(11, || {
+            world.sh(before);
+            settle();
             let mut command = world.command(&format!("depute run scripted{options}"));
             command.arg(format!("write README.md {}", fastrand::u64(..)));
             timed(|| assert!(command.output().unwrap().status.success())).0
         })
     };
-    let evidence = edit("") - edit(" -C ../plain");
-    let status = median(11, || world.time("git status"));
-    table::row(label, [worktree, checkout, checkout / worktree, status, evidence, evidence / status]);
+    let plain = edit(" -C ../plain", "");
+    let [clean, dirty] = ["git commit -q --allow-empty -am Edit", ""].map(|before| edit("", before) - plain);
+    let status = median(11, || (settle(), world.time("git status")).1);
+    table::row(label, [worktree, checkout, checkout / worktree, status, clean, clean / status, dirty, dirty / status]);
 }

@@ -78,7 +78,10 @@ pub fn compare() {
     );
     for (index, measure) in MEASURES.iter().enumerate() {
         let row: Vec<f64> = figures.iter().map(|figures| figures[index]).collect();
-        table::row(measure, row.iter().copied().chain([row[0] / row[1..].iter().copied().fold(f64::NAN, f64::min)]));
+        // pueue has one daemon for all its children, and holds no conversation with them.
+        let is_peer = |(tool, _): &(&&Tool, &f64)| tool.name != "pueue" || !measure.contains("MiB");
+        let best = tools.iter().zip(&row).skip(1).filter(is_peer).fold(f64::NAN, |best, (_, figure)| best.min(*figure));
+        table::row(measure, row.iter().copied().chain([row[0] / best]));
     }
     let world = World::new(1);
     println!("\nStarting `true` takes {:.2} ms here.", median(200, || world.time("true")));
