@@ -4,6 +4,8 @@ use std::fmt::Display;
 use std::io::{IsTerminal, Write};
 use std::process::ExitCode;
 
+use anstream::AutoStream;
+use anstream::stream::RawStream;
 use anstyle::{AnsiColor, Style};
 use serde::Serialize;
 use unicode_width::UnicodeWidthStr;
@@ -45,7 +47,7 @@ impl Output {
     /// Depute's own text, which loses its styles where they are not wanted.
     pub fn print(&self, text: &str) {
         if !text.is_empty() {
-            let _ = anstream::stdout().write_all(format!("{}\n", text.trim_end()).as_bytes());
+            write_styled(std::io::stdout(), text.trim_end());
         }
     }
 
@@ -58,7 +60,7 @@ impl Output {
     }
 
     pub fn tell(&self, text: impl Display) {
-        let _ = anstream::stderr().write_all(format!("{text}\n").as_bytes());
+        write_styled(std::io::stderr(), text);
     }
 
     pub fn warn(&self, warning: &str) {
@@ -79,6 +81,12 @@ impl Output {
             error.exit_code()
         }))
     }
+}
+
+/// In one write, so that no other process's output lands inside it.
+fn write_styled(mut stream: impl RawStream, line: impl Display) {
+    let mut adapted = AutoStream::new(Vec::new(), AutoStream::choice(&stream));
+    let _ = writeln!(adapted, "{line}").and_then(|()| stream.write_all(&adapted.into_inner()));
 }
 
 /// Columns with no rules between them. Cells may be styled.

@@ -122,7 +122,10 @@ pub fn status(record: &Record) -> String {
         ("winner", record.winner.clone()),
         ("turn", (record.kind == Kind::Run).then(|| format!("{}, in {}", record.turn, path(&record.turn_dir)))),
         ("silent for", record.activity_s.map(|seconds| format!("{seconds}s"))),
-        ("ends by", record.ends_by.map(local_time)),
+        (
+            "time left",
+            record.ends_by.map(|at| short_time(at.duration_since(Timestamp::now()).try_into().unwrap_or_default())),
+        ),
     ];
     let facts = facts.into_iter().filter_map(|(label, value)| Some((label, value.filter(|value| !value.is_empty())?)));
     let facts = facts.chain(record.warnings.iter().map(|warning| ("warning", warning.clone())));

@@ -110,16 +110,19 @@ impl RunDir {
     }
 
     pub fn supervisor_pid(&self) -> Option<u32> {
-        fs::read_to_string(self.lock()).ok()?.split(' ').next()?.parse().ok()
+        self.read_lock().0
+    }
+
+    /// The supervisor's pid, and whether it waits for space.
+    pub fn read_lock(&self) -> (Option<u32>, bool) {
+        let mut content = [b' '; 12];
+        let _ = File::open(self.lock()).and_then(|lock| lock.read_at(&mut content, 0));
+        (str::from_utf8(content[..11].trim_ascii()).ok().and_then(|pid| pid.parse().ok()), content[11] == b'!')
     }
 
     /// Overwrites a space after the pid, since a full disk has room for nothing new.
     pub fn note_full_disk(lock: &File, waits: bool) {
         let _ = lock.write_at(if waits { b"!" } else { b" " }, 11);
-    }
-
-    pub fn waits_for_space(&self) -> bool {
-        fs::read(self.lock()).is_ok_and(|content| content.ends_with(b"!"))
     }
 
     /// The finished record, with its whole answer.

@@ -61,6 +61,13 @@ impl Store {
         files::sync(&self.root.join(format!("{DATABASE}-wal")))
     }
 
+    /// Moves the log into the database and starts it anew. That takes four syncs, which no caller should wait for.
+    pub fn shorten_log(&self) -> Result<()> {
+        self.query("PRAGMA wal_checkpoint(PASSIVE)", [], |_| Ok(()))?;
+        // The first write after a checkpoint is the one that starts the log anew.
+        self.execute("PRAGMA application_id = 0", []).map(drop)
+    }
+
     /// Refuses the state of a newer depute, for a reader that needs no database.
     pub fn check_version(&self) -> Result<()> {
         if self.connection.get().is_some() || schema::check_header(&self.root)? {

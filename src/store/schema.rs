@@ -53,7 +53,7 @@ pub(super) fn open(root: &Path) -> Result<Connection> {
     let connection = Connection::open(root.join(DATABASE)).map_err(broken)?;
     connection.busy_timeout(Duration::from_secs(30)).map_err(broken)?;
     // A checkpoint at every exit would cost each command two syncs. Without it the first to open the database
-    // reads the whole log, so the log is kept short.
+    // reads the whole log, so each supervisor shortens it as it leaves.
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true).map_err(broken)?;
     if version(&connection, root)? < MIGRATIONS.len() {
         let _turn = WriteTurn::take(root)?;
@@ -65,7 +65,7 @@ pub(super) fn open(root: &Path) -> Result<Connection> {
         // This brings the version to the header.
         connection.execute_batch("PRAGMA wal_checkpoint(FULL)").map_err(broken)?;
     }
-    let settings = "PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 64; PRAGMA cache_size = 32";
+    let settings = "PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 512; PRAGMA cache_size = 32";
     connection.execute_batch(settings).map_err(broken)?;
     Ok(connection)
 }

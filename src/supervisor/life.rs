@@ -54,6 +54,10 @@ pub fn supervise(store: Store, run: Run, post: Post, env: Env) -> Result<()> {
         let failure = supervisor.live();
         supervisor.conclude(failure.as_ref())?;
     }
+    // Whoever waits for the socket or the lock need not wait for this too.
+    let Supervisor { store, post, .. } = supervisor;
+    drop(post);
+    let _the_next_one_will = store.shorten_log();
     Ok(())
 }
 

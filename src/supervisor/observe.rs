@@ -56,10 +56,11 @@ fn refresh(store: &Store, mut record: Record, queue: &mut Option<Dispatch>) -> R
     if let Some(finished) = dir.read_published() {
         return Ok(finished);
     }
-    if dir.waits_for_space() {
+    let (pid, waits_for_space) = dir.read_lock();
+    if waits_for_space {
         record.warn(format!("it waits to save its work until there is space in {}", store.root().display()));
     }
-    record.supervisor_pid = dir.supervisor_pid();
+    record.supervisor_pid = pid;
     if record.kind != Kind::Run {
         return held::show_members(store, record);
     }

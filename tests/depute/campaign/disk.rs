@@ -69,7 +69,7 @@ impl Fault for Disk {
 
     fn strike_process(&self, job: &Job, supervisor: &Process) {
         self.fill();
-        eventually("the run to end or to wait for space", || !supervisor.is_alive() || job.dir().waits_for_space());
+        eventually("the run to end or to wait for space", || !supervisor.is_alive() || job.dir().read_lock().1);
         let status = job.world.depute(["status", JOB, "--json"]);
         assert_eq!(status.json()["name"], JOB, "{status}");
         self.free();
