@@ -5,18 +5,22 @@ mod html;
 mod overview;
 mod style;
 
+use std::collections::HashMap;
+
 use self::html::{Html, around, each, html};
 use crate::model::{Kind, Record, Severity};
 use crate::ops::report::{Checked, Entry, Report};
 
 pub fn page(report: &Report) -> String {
     let card = |part| around(part, |part| html!(r#"<div class="card">{}</div>"#, part));
+    let contests: Vec<&Record> =
+        report.runs.iter().map(|run| &run.record).filter(|it| it.kind == Kind::BestOf).collect();
     let sections = [
         ("Plan", card(graph::graph(report))),
         ("Timeline", card(overview::timeline(report))),
         ("Findings", card(findings(report))),
-        ("Attempts", each(&report.runs, |group| attempts(report, &group.record))),
-        ("Runs", each(&report.runs, |run| details(report, run))),
+        ("Attempts", each(&contests, |group| attempts(report, group))),
+        ("Runs", each(&report.runs, |run| details(&contests, run))),
     ];
     let page = html!(
         r#"<!doctype html>
@@ -53,13 +57,14 @@ fn gate_tag(checked: &Checked) -> Html {
 
 /// The gravest first. A judge's are shown once, under the run that it judged.
 fn findings(report: &Report) -> Html {
+    let by_name: HashMap<&String, &Record> = report.runs.iter().map(|run| (&run.record.name, &run.record)).collect();
     let mut found = Vec::new();
     // A group with no branch of its own only repeats a member's.
     for Entry { record, .. } in
         report.runs.iter().filter(|run| run.record.kind == Kind::Run || run.record.branch.is_some())
     {
-        let judged = report.runs.iter().find(|run| Some(&run.record.name) == record.parent.as_ref());
-        let review = record.review.iter().filter(|_| judged.is_none_or(|judged| judged.record.review.is_none()));
+        let judged = record.parent.as_ref().and_then(|parent| by_name.get(parent));
+        let review = record.review.iter().filter(|_| judged.is_none_or(|judged| judged.review.is_none()));
         found.extend(review.flat_map(|review| &review.findings).map(|finding| (record, finding)));
     }
     found.sort_by_key(|(_, finding)| finding.severity);
@@ -83,7 +88,7 @@ fn findings(report: &Report) -> Html {
 }
 
 fn is_attempt_of(group: &Record, record: &Record) -> bool {
-    group.kind == Kind::BestOf && record.group.as_ref() == Some(&group.name) && group.members.contains(&record.name)
+    record.group.as_ref() == Some(&group.name) && group.members.contains(&record.name)
 }
 
 /// A best-of-N's diffs, side by side.
@@ -117,14 +122,14 @@ fn patch(run: &Entry) -> Html {
     })
 }
 
-fn details(report: &Report, run: &Entry) -> Html {
+fn details(contests: &[&Record], run: &Entry) -> Html {
     let record = &run.record;
     // A parser drops the newline after <pre>, which keeps one that the text starts with.
     let plain = |text: &str| each(Some(text.trim_end()).filter(|it| !it.is_empty()), |it| html!("<pre>\n{}</pre>", it));
     let rest = record.answer_truncated.then(|| format!("\n… The rest is in: depute result {}", record.name));
     let answer = record.answer.clone().unwrap_or_default() + &rest.unwrap_or_default();
     let verify = record.verify.as_ref().map(|it| format!("$ {}\n{}\n({})", it.command, run.verify_output, it.status));
-    let is_shown_above = report.runs.iter().any(|group| is_attempt_of(&group.record, record));
+    let is_shown_above = contests.iter().any(|group| is_attempt_of(group, record));
     let parts = [
         ("Task", plain(&run.brief), false),
         ("Answer", plain(&answer), run.depth == 0),
