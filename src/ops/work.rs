@@ -92,7 +92,7 @@ impl Work {
         let name = self.name();
         self.run.record.branch.as_deref().ok_or_else(|| {
             let error = Error::refused(format!("`{name}` has no branch: it ran without --worktree"));
-            error.hint(format!("its changes are already in place; depute diff {name} shows them"))
+            error.hint(format!("whatever it changed is already in place; depute diff {name} shows that"))
         })
     }
 

@@ -35,6 +35,18 @@ pub fn signals(signals: &[i32]) -> io::Result<UnixStream> {
     Ok(read)
 }
 
+/// Passes on what a blocking stream gives, as it comes, until it ends.
+pub fn each_read(mut source: impl Read, mut take: impl FnMut(&[u8])) {
+    let mut buffer = vec![0; 64 << 10];
+    loop {
+        match source.read(&mut buffer) {
+            Ok(length @ 1..) => take(&buffer[..length]),
+            Err(error) if error.kind() == ErrorKind::Interrupted => {}
+            _ => return,
+        }
+    }
+}
+
 /// Whether the other side of a non-blocking stream is still there. It discards what that side has sent.
 pub fn is_open(mut stream: &UnixStream) -> bool {
     stream.read(&mut [0; 512]).map_or_else(|error| error.kind() == ErrorKind::WouldBlock, |length| length > 0)

@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::{self, BufReader, Read, Write};
+use std::io::{self, BufReader, Write};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::os::unix::process::parent_id;
 use std::process::ExitStatus;
@@ -24,6 +24,7 @@ use super::window::{Call, Size};
 use super::{Setup, outside_a_multiplexer, pty};
 use crate::engine::{Command, failure};
 use crate::model::{Because, Env, Error, Event, Failure, FailureClass, Result, text};
+use crate::os::wait::each_read;
 use crate::os::{process, socket};
 
 /// Whatever an engine writes to its files, it also draws. So they are read this often for a while after it has
@@ -128,13 +129,6 @@ fn take_call(stream: UnixStream, id: HookId, sender: &Sender<Input>) -> Option<(
         }
     };
     sender.send(last).ok()
-}
-
-fn each_read(mut source: impl Read, mut take: impl FnMut(&[u8])) {
-    let mut buffer = vec![0; 1 << 16];
-    while let Ok(length @ 1..) = source.read(&mut buffer) {
-        take(&buffer[..length]);
-    }
 }
 
 struct Bridge<'a> {

@@ -3,7 +3,7 @@
 //! All that crosses the launcher is short lines of ASCII, since it may put a terminal in the way, or add lines of its own.
 
 use std::ffi::OsString;
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, Read, Write};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use base64::prelude::{BASE64_STANDARD, Engine as _};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use crate::os::confine::Confinement;
-use crate::os::socket;
+use crate::os::{socket, wait};
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -105,13 +105,6 @@ pub fn send(mut to: impl Write, message: &impl Serialize) -> io::Result<()> {
 }
 
 /// Passes on what `source` gives, until it ends. A piece makes a line that no launcher splits: Slurm's limit is 1 KiB.
-pub fn each_piece(mut source: impl Read, mut pass: impl FnMut(Bytes)) {
-    let mut buffer = vec![0; 64 << 10];
-    loop {
-        match source.read(&mut buffer) {
-            Ok(length @ 1..) => buffer[..length].chunks(720).for_each(|piece| pass(Bytes(piece.to_vec()))),
-            Err(error) if error.kind() == ErrorKind::Interrupted => {}
-            _ => return,
-        }
-    }
+pub fn each_piece(source: impl Read, mut pass: impl FnMut(Bytes)) {
+    wait::each_read(source, |read| read.chunks(720).for_each(|piece| pass(Bytes(piece.to_vec()))));
 }
