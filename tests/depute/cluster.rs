@@ -54,6 +54,19 @@ fn a_launchers_failure_is_not_the_childs() {
     world.assert_no_processes();
 }
 
+#[test]
+fn a_cancel_that_reaches_verify_before_the_shim_costs_no_fix_up() {
+    let world = World::with_repo();
+    // It signals the shim only once the verify command has been reaped.
+    let launcher = r#"(until test -s pid; do sleep 0.01; done
+        while kill -0 "$(cat pid)"; do sleep 0.01; done; kill $$) </dev/null >/dev/null 2>&1 &
+        exec "$@""#;
+    configure(&world, "scripted", &["sh", "-c", launcher, "sh"]);
+    let record = run(&world, 1, &["--verify", "echo $$ > pid; kill $$"], "say hi");
+    assert_failed(&record, "verify", "the job was cancelled");
+    assert_eq!(record["turn"], 1);
+}
+
 #[cfg(target_os = "linux")]
 mod slurm {
     use super::*;

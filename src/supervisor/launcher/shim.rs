@@ -4,7 +4,7 @@ use std::io::{self, BufRead, PipeReader, PipeWriter, Write};
 use std::process::Command;
 use std::sync::mpsc::{self, Sender};
 use std::thread::{self, JoinHandle};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rustix::process::WaitOptions;
 
@@ -19,6 +19,8 @@ use crate::supervisor::tools::Tools;
 
 /// `depute __shim`
 pub const SUBCOMMAND: &str = "__shim";
+/// How long a failed command's result waits, in case it failed because the job is being cancelled.
+const SIGNAL_LAG: Duration = Duration::from_secs(1);
 
 enum Happening {
     Exited(i32),
@@ -72,7 +74,9 @@ fn run(work: &Work, node_env: &Env) -> Result<i32> {
     process::sweep(GRACE, find);
     outputs.into_iter().for_each(|output| drop(output.join()));
     // A scheduler signals all of a job's processes, so the command may have ended just before we were told.
-    let was_signalled = happenings.try_iter().any(|happening| matches!(happening, Happening::Signalled));
+    let patience = if matches!(first, Happening::Exited(1..)) { SIGNAL_LAG } else { Duration::ZERO };
+    let mut later = happenings.recv_timeout(patience).into_iter().chain(happenings.try_iter());
+    let was_signalled = later.any(|happening| matches!(happening, Happening::Signalled));
     match first {
         Happening::Exited(status) if !was_signalled => Ok(status),
         _ => Err(Error::failed("the job was cancelled")),
