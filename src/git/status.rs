@@ -135,6 +135,9 @@ fn is_unreadable(file: &Path) -> bool {
 
 /// Whether it is a file or a link, and not reached through a link.
 pub(super) fn is_plain_file(file: &Path) -> bool {
-    let direct = |dir: &Path| dir.canonicalize().is_ok_and(|real| real == dir);
-    file.symlink_metadata().is_ok_and(|found| !found.is_dir()) && file.parent().is_some_and(direct)
+    file.symlink_metadata().is_ok_and(|found| !found.is_dir()) && has_no_link_above(file)
+}
+
+pub(super) fn has_no_link_above(file: &Path) -> bool {
+    file.parent().is_some_and(|dir| dir.canonicalize().is_ok_and(|real| real == dir))
 }

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::Repo;
 use super::command::{Git, both, path_of, records, shown};
+use super::status::has_no_link_above;
 use crate::model::{Because, Env, Error, Result};
 
 /// What a working tree had checked out when this was read.
@@ -108,7 +109,7 @@ impl Target {
         }
         // This makes room for the old content. A link above a path leads to files that git has not written.
         for file in changed.iter().map(|path| self.repo.top.join(path)) {
-            if file.parent().is_some_and(|dir| dir.canonicalize().is_ok_and(|real| real == dir)) {
+            if has_no_link_above(&file) {
                 let _ = fs::remove_file(file);
             }
         }

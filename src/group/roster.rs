@@ -21,7 +21,7 @@ impl Roster {
         let name = options.name.clone().unwrap_or_default();
         let mut spec = Spec { token: new_token(), options, cwd: cwd.to_owned(), writes_in: None, ..like.clone() };
         spec.ledgers.retain(|ledger| Some(ledger) != like.options.name.as_ref() && *ledger != name);
-        spec.ledgers.extend(has_tree_caps(&spec.options).then(|| name.clone()));
+        spec.ledgers.extend(spec.options.opens_ledger().then(|| name.clone()));
         let now = Timestamp::now();
         let record = Record::new(&name, &spec, &context.caller().owner, task, now);
         let job = Job { called_from: context.cwd.clone(), ..Job::default() };
@@ -69,8 +69,4 @@ pub(super) fn enlist(group: &mut Run, member: &mut Run) {
 pub(super) fn tree_caps(context: &Context, profile: &str, asked: &RunOptions) -> Result<RunOptions> {
     let RunOptions { tree_budget_usd, tree_max_tokens, .. } = launch::merged_options(context, profile, asked)?;
     Ok(RunOptions { tree_budget_usd, tree_max_tokens, ..RunOptions::default() })
-}
-
-pub(super) fn has_tree_caps(options: &RunOptions) -> bool {
-    options.tree_budget_usd.is_some() || options.tree_max_tokens.is_some()
 }

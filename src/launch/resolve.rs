@@ -207,7 +207,7 @@ fn ledgers(context: &Context, name: &str, options: &RunOptions) -> Result<(Vec<S
         }
         has_dollars |= ledger.budget_usd.is_some();
     }
-    if options.tree_budget_usd.is_some() || options.tree_max_tokens.is_some() {
+    if options.opens_ledger() {
         if ids.iter().any(|id| id == name) {
             return Err(Error::refused(format!("the ledger `{name}` is open already")).hint("another --name"));
         }

@@ -92,11 +92,7 @@ pub fn unquoted<T: DeserializeOwned>(value: &Value) -> Option<T> {
     serde_json::from_str(value.as_str()?).ok()
 }
 
-/// The path, made absolute. Reading anything else, such as /dev/stdin, could take the client's next message.
+/// The path, made absolute.
 pub fn plain_file(context: &Context, key: &str, path: &Path) -> Result<PathBuf> {
-    let path = context.path(path);
-    if path.is_file() {
-        return Ok(path);
-    }
-    Err(Error::refused(format!("`{key}`: {} is not a file", path.display())).hint("check the path"))
+    files::require_file(context.path(path)).map_err(|error| error.within(format!("`{key}`")).hint("check the path"))
 }

@@ -338,6 +338,10 @@ impl RunOptions {
         self.pane == Some(true)
     }
 
+    pub fn opens_ledger(&self) -> bool {
+        self.tree_budget_usd.is_some() || self.tree_max_tokens.is_some()
+    }
+
     pub fn asks(&self) -> bool {
         self.ask == Some(true)
     }

@@ -66,6 +66,11 @@ pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
     serde_json::from_slice(&fs::read(path).or_fail(what)?).or_fail(what)
 }
 
+/// Refuses all but a regular file. Reading another, such as /dev/stdin, could wait for ever or take the caller's next message.
+pub fn require_file(path: PathBuf) -> Result<PathBuf> {
+    if path.is_file() { Ok(path) } else { Err(Error::refused(format!("{} is not a file", path.display()))) }
+}
+
 /// Reads a file that a person wrote. `max_bytes` is its stated limit.
 pub fn read_text(path: &Path, max_bytes: u64) -> Result<String> {
     let file = File::open(path).or_refuse(format_args!("cannot read {}", path.display()));

@@ -243,13 +243,9 @@ impl Reader<'_> {
         Ok(None)
     }
 
-    /// Reading anything else, such as /dev/stdin, could wait for ever or take the caller's next message.
     fn plain_file(&self, item: &Item) -> Result<PathBuf> {
         let path = self.path(&typed::<PathBuf>(item)?);
-        if path.is_file() {
-            return Ok(path);
-        }
-        Err(Error::refused(format!("`{}`: {} is not a file", item.key, path.display())))
+        files::require_file(path).map_err(|error| error.within(format!("`{}`", item.key)))
     }
 
     fn path(&self, path: &Path) -> PathBuf {
